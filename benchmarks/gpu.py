@@ -1,0 +1,104 @@
+"""Check the GPU path against the CPU, then time it: `python -m benchmarks.gpu [check] [speed]`.
+
+Runs from a checkout on a bare node with NumPy, SciPy, Numba, CuPy and torch. Exits 1 on a mismatch.
+"""
+
+import sys
+
+import cupy
+import numpy as np
+import torch
+
+import tomo4d
+from benchmarks.timing import best_time, half_turn, report
+from tomo4d.kernels.metrics import class_iou, confusion
+from tomo4d.models.compact_net import CompactNet
+from tomo4d.models.segmentation_lesson import Examples, train_segmenter, windows_around
+from tomo4d.models.segmenter import Segmenter
+from tomo4d.simulate.pin import Pin
+from tests.device_cases import CASES, mismatch
+
+RANDOM = cupy.random.default_rng(0)
+
+
+def gpu_time(work, repeats=3):
+    return best_time(work, repeats, cupy.cuda.Device().synchronize)
+
+
+def check():
+    passed = []
+
+    def compare(name, error, tolerance):
+        passed.append(error <= tolerance)
+        report(name, f"{error:.1e}", f"at most {tolerance:g}", passed[-1])
+
+    for name, (case, tolerance) in CASES.items():
+        compare(f"GPU against CPU: {name}", mismatch(case(cupy).get(), case(np)), tolerance)
+
+    sinograms = RANDOM.random((2200, 1024, 1024), dtype=cupy.float32)
+    last = tomo4d.fbp(sinograms, half_turn(1024))[-1].get()
+    error = mismatch(last, tomo4d.fbp(sinograms[-1].get(), half_turn(1024)))
+    compare("GPU against CPU: fbp past 2³¹ elements", error, 1e-4)
+    del sinograms
+    chains = RANDOM.integers(0, 12, (21, 110_000_000), dtype=cupy.uint8)
+    last = tomo4d.viterbi(chains, *hmm_tables())[:, -1000:].get()
+    error = np.mean(last != tomo4d.viterbi(chains[:, -1000:].get(), *hmm_tables()))
+    compare("GPU against CPU: viterbi past 2³¹ elements", error, 0)
+
+    pin, angles = Pin(192, 32, seed=3), half_turn(384)
+    dense = pin.sinograms(1, angles)
+    variants = np.stack([tomo4d.fbp(dense[:, first::16], angles[first::16]) for first in range(16)])
+    examples = Examples(variants, windows_around(np.arange(32), 32), pin.labels(1), 4)
+    trained = train_segmenter(examples, 1200, 0, "cuda")
+    slab = tomo4d.fbp(pin.sinograms(0.6, half_turn(24)), half_turn(24))
+    on_gpu, on_cpu = (Segmenter(*trained[:3], d).label(slab).cpu().numpy() for d in ("cuda", "cpu"))
+    compare("GPU against CPU: labels that differ", np.mean(on_gpu != on_cpu), 1e-3)
+    worst = class_iou(confusion(pin.labels(0.6)[3:-3], on_gpu, 4)).min()
+    compare("Trained on the GPU: 1 − worst class IoU", 1 - worst, 0.25)
+    return all(passed)
+
+
+def hmm_tables():
+    random = np.random.default_rng(0)
+    return np.full(4, 0.25), random.dirichlet(np.ones(4), 4), random.dirichlet(np.ones(12), 4)
+
+
+def speed():
+    for slices, count, size in (
+        (2048, 2048, 2048),
+        (256, 1024, 1024),
+        (256, 91, 2560),
+        (99, 721, 1501),
+    ):
+        sinograms = RANDOM.random((slices, count, size), dtype=cupy.float32)
+        seconds = gpu_time(lambda s=sinograms, n=count: tomo4d.fbp(s, half_turn(n)))
+        target = ("at most 1.5 s", seconds <= 1.5) if size == 2048 else ()
+        figure = f"{seconds:.3f} s, {seconds / slices * 1e3:.3f} ms a slice"
+        report(f"fbp on the device, {slices} × {count} × {size}", figure, *target)
+        volume = tomo4d.fbp(sinograms[:96], half_turn(count))
+        del sinograms
+        seconds = gpu_time(lambda v=volume, n=count: tomo4d.project(v, half_turn(n)))
+        report("  project", f"{seconds / 96 * 1e3:.3f} ms a slice")
+        del volume
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    sinograms = RANDOM.random((512, 91, 512), dtype=cupy.float32)
+    seconds = gpu_time(lambda: tomo4d.cgls(sinograms, half_turn(91)))
+    report("cgls, 20 iterations, 512 × 91 × 512", f"{seconds / 512 * 1e3:.2f} ms a slice")
+
+    chains = RANDOM.integers(0, 12, (21, 100_000_000), dtype=cupy.uint8)
+    rate = 0.1 / gpu_time(lambda: tomo4d.viterbi(chains, *hmm_tables()))
+    report("viterbi, 21 frames, 4 states", f"{rate:.2f} G chains/s", "at least 2", rate >= 2)
+
+    segmenter = Segmenter(CompactNet(4), 0, 1, "cuda")
+    for depth, size in (128, 512), (16, 2560):
+        slab = torch.rand((depth + 6, size, size), device="cuda")
+        rate = depth * size**2 / gpu_time(lambda s=slab: segmenter.label(s)) / 1e9
+        report(f"segmentation, {depth} × {size}²", f"{rate:.2f} Gvoxel/s", "at least 1", rate >= 1)
+    return True
+
+
+if __name__ == "__main__":
+    print(torch.cuda.get_device_name(), "CuPy", cupy.__version__, "torch", torch.__version__)
+    parts = [{"check": check, "speed": speed}[name] for name in sys.argv[1:] or ["check", "speed"]]
+    sys.exit(not all([part() for part in parts]))

@@ -1,0 +1,1 @@
+"""Fourier gridding: one plan, and the inner loops that run it on each device."""

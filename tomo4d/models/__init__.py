@@ -1,0 +1,1 @@
+"""Torch networks, and the one training loop they all use."""

@@ -1,0 +1,53 @@
+"""The default segmentation network."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+HALO = 3  # slices read on each side of the one being labelled
+STRIDE = 8  # slices must be a multiple of this in both directions
+
+
+class Unit(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride) // 2, bias=False)
+        super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Level(nn.Module):
+    """Adds what a half-resolution copy sees to its input."""
+
+    def __init__(self, outer: int, width: int, *deeper: int) -> None:
+        super().__init__()
+        middle = Level(width, *deeper) if deeper else Unit(width, width)
+        down, up = Unit(outer, width, 2, 2), nn.Conv2d(width, outer, 1)
+        self.path = nn.Sequential(down, Unit(width, width), middle, up)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return functional.interpolate(self.path(features), scale_factor=2).add_(features)
+
+
+class CompactNet(nn.Module):
+    """A 7×4×4 three-dimensional convolution, then a residual U-Net within the slice.
+
+    Streaks run within a slice, so that is where a wide view is needed; a short reach across slices
+    keeps slabs' halos thin. No feature map has full resolution, which is where a U-Net spends most.
+    Takes (batch, 2·HALO + 1, y, x) and gives the middle slice's logits, (batch, class, y, x).
+    """
+
+    def __init__(self, classes: int, widths: tuple[int, ...] = (24, 32, 48)) -> None:
+        super().__init__()
+        self.widths = widths
+        self.stem = Unit(2 * HALO + 1, widths[0], 4, 2)
+        self.before, self.after = Unit(widths[0], widths[0]), Unit(widths[0], widths[0])
+        self.levels = Level(*widths)
+        self.head = nn.Conv2d(widths[0], 4 * classes, 1)
+
+    def folded_logits(self, slices: torch.Tensor) -> torch.Tensor:
+        """Logits at half resolution: each channel is one class at one of 2×2 pixels."""
+        features = self.stem(slices.contiguous(memory_format=torch.channels_last))
+        features = self.levels(features + self.before(features))
+        return self.head(features + self.after(features))
+
+    def forward(self, slices: torch.Tensor) -> torch.Tensor:
+        return functional.pixel_shuffle(self.folded_logits(slices), 2)

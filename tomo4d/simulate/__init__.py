@@ -1,0 +1,1 @@
+"""Samples with known answers. Projections come from closed forms, never from the projector."""

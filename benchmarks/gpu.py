@@ -11,12 +11,12 @@ import torch
 
 import tomo4d
 from benchmarks.timing import best_time, half_turn, report
+from tests.device_cases import CASES, mismatch
 from tomo4d.kernels.metrics import class_iou, confusion
 from tomo4d.models.compact_net import CompactNet
 from tomo4d.models.segmentation_lesson import Examples, train_segmenter, windows_around
 from tomo4d.models.segmenter import Segmenter
 from tomo4d.simulate.pin import Pin
-from tests.device_cases import CASES, mismatch
 
 RANDOM = cupy.random.default_rng(0)
 

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 import tomo4d
-from tomo4d.kernels import refine
 from tomo4d.kernels.projector import projector_for
 from tomo4d.kernels.upsample import upsample
 from tomo4d.simulate.pin import Pin
@@ -52,11 +51,6 @@ def viterbi(frames, states, xp):
     )
 
 
-def refinement(xp):
-    labels = np.random.default_rng(0).choice(3, (9, 4, 20, 20), p=[0.8, 0.1, 0.1]).astype(np.uint8)
-    return refine.refine(xp.asarray(labels), refine.first_guess(3))
-
-
 CASES = {
     "fbp, even size": (partial(fbp, 11, 96), 1e-4),
     "fbp, odd size": (partial(fbp, 1, 127), 1e-4),
@@ -68,5 +62,4 @@ CASES = {
     "cubic upsampling": (partial(upsampling, "cubic"), 1e-5),
     "viterbi, 4 states": (partial(viterbi, 40, 4), 0),
     "viterbi, 11 states": (partial(viterbi, 7, 11), 0),
-    "refinement": (refinement, 0),
 }

@@ -11,6 +11,14 @@ _HOMES = {
     "fbp": "kernels.verbs",
     "project": "kernels.verbs",
     "viterbi": "kernels.verbs",
+    "find_center": "kernels.verbs",
+    "remove_stripes": "kernels.verbs",
+    "reconstruct": "jobs.tomography",
+    "run": "jobs.tomography",
+    "inspect": "jobs.looking",
+    "preview": "jobs.looking",
+    "demo": "jobs.simulation",
+    "open": "io.result",
     "InputError": "errors",
 }
 __all__ = list(_HOMES)

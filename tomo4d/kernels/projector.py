@@ -56,9 +56,7 @@ class Projector:
         return np.arange(self._plan.frequencies) / self._plan.padded
 
     def _factors(self, response: np.ndarray, weights: np.ndarray) -> Array:
-        factors = sample_factors(self._plan, self.center, response, weights)
-        _share_between_streams(self.xp)
-        return factors
+        return sample_factors(self._plan, self.center, response, weights)
 
 
 def _ramp(length: int) -> np.ndarray:
@@ -67,12 +65,6 @@ def _ramp(length: int) -> np.ndarray:
     kernel = np.where(distance % 2, -1 / (np.pi * np.maximum(distance, 1)) ** 2, 0)
     kernel[0] = 0.25
     return np.fft.rfft(kernel).real[:-1]
-
-
-def _share_between_streams(xp: ModuleType) -> None:
-    """Finish making a cached GPU array before another thread's stream can be handed it."""
-    if xp is not np:
-        xp.cuda.get_current_stream().synchronize()
 
 
 def projector_for(
@@ -101,6 +93,4 @@ def _projector(
 def _loops(
     xp: ModuleType, _device: int | None, angles: bytes, size: int, padded: int
 ) -> cpu.Loops | gpu.Loops:
-    loops = (cpu if xp is np else gpu).Loops(make_plan(xp, size, padded, np.frombuffer(angles)))
-    _share_between_streams(xp)
-    return loops
+    return (cpu if xp is np else gpu).Loops(make_plan(xp, size, padded, np.frombuffer(angles)))

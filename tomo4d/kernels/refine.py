@@ -8,9 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tomo4d.kernels.arrays import Array
-from tomo4d.kernels.viterbi import decode
-
 _ROUNDS = 30
 _MOST_MISTAKES = 0.45  # Below a half, so that every state keeps meaning its own class.
 _PRIOR_CHAINS = 5.0  # The first guess counts as this many chains, so a few chains cannot overfit.
@@ -70,11 +67,3 @@ def _symmetric(emission: np.ndarray) -> np.ndarray:
     mistakes = np.maximum(emission, emission.T) * (1 - np.eye(len(emission)))
     mistakes /= max(1, mistakes.sum(axis=1).max() / _MOST_MISTAKES)
     return mistakes + np.diag(1 - mistakes.sum(axis=1))
-
-
-def refine(labels: Array, hmm: Hmm) -> Array:
-    """The likeliest class indices behind `labels`, (t, ...)."""
-    chains = labels.reshape(len(labels), -1).copy()
-    varying = (chains != chains[0]).any(axis=0)
-    chains[:, varying] = decode(chains[:, varying], *hmm)
-    return chains.reshape(labels.shape)

@@ -5,13 +5,18 @@ Each takes NumPy or CuPy arrays and returns the same kind. Sinograms are line in
 of the rotation axis, and defaults to the detector's middle, (columns − 1) / 2.
 """
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tomo4d.errors import InputError
+from tomo4d.kernels import center as centering
 from tomo4d.kernels import solvers
 from tomo4d.kernels import viterbi as decoding
 from tomo4d.kernels.arrays import Array, namespace, to_host
+from tomo4d.kernels.corrections import stripes
+from tomo4d.kernels.corrections.flat_field import interpolate_over
 from tomo4d.kernels.projector import Projector, projector_for
 
 MAX_COLUMNS = 32768
@@ -40,6 +45,41 @@ def project(volume: Array, angles: ArrayLike, center: float | None = None) -> Ar
     if stack.shape[1] != stack.shape[2]:
         raise InputError(f"Slices must be square, but these are {stack.shape[1]}×{stack.shape[2]}.")
     return _like(volume, _projector(stack, _radians(angles), center).project(stack))
+
+
+def find_center(sinogram: Array, angles: ArrayLike) -> float:
+    """The column of the rotation axis. Several rows are pooled. Warns if the answer is unsure."""
+    stack, radians = _sinograms(sinogram, angles)
+    estimate = centering.find_center(to_host(stack[:: -(-len(stack) // 32)]), radians)
+    if not estimate.sure:
+        message = f"The centre {estimate.center:.2f} is unsure: its error is {estimate.error:.1f} columns."
+        warnings.warn(message, stacklevel=2)
+    return estimate.center
+
+
+def remove_stripes(sinograms: Array, center: float | None = None) -> Array:
+    """A copy without the stripes that become rings.
+
+    Features concentric with the axis are kept. Without `center`, the axis is found by taking the
+    projections as evenly spread over a half or a full turn.
+    """
+    stack = _stack(sinograms, "sinograms").copy()
+    xp = namespace(stack)
+    interpolate_over(stack, xp.flatnonzero(~xp.isfinite(stack)), empty=0.0)
+    if center is None and len(stack):
+        rows, half_turn = (
+            to_host(stack[:: -(-len(stack) // 8)]),
+            np.linspace(0, np.pi, stack.shape[1], endpoint=False),
+        )
+        found = centering.find_center(rows, half_turn)
+        center = (
+            found
+            if found.sure
+            else min(found, centering.find_center(rows, 2 * half_turn), key=lambda e: e.error)
+        ).center
+    if len(stack):
+        stripes.remove_stripes(stack, np.full(len(stack), center))
+    return _like(sinograms, stack)
 
 
 def viterbi(

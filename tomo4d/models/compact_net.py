@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 HALO = 3  # slices read on each side of the one being labelled
+REACH = 40  # pixels seen on each side within the slice, rounded up to the stride
 STRIDE = 8  # slices must be a multiple of this in both directions
 
 

@@ -1,6 +1,8 @@
 """Labelling volumes with a trained network."""
 
 import copy
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,15 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from tomo4d.kernels.arrays import batches, thread_count
-from tomo4d.models.compact_net import HALO, STRIDE, CompactNet, Unit
+from tomo4d.models.compact_net import HALO, REACH, STRIDE, CompactNet, Unit
 
 # Voxels per forward pass: what stays in a CPU's cache, and what fills a GPU.
 _BATCH_VOXELS = {"cpu": 1 << 18, "cuda": 1 << 25}
+_TILE = {"cpu": 512, "cuda": 4096}
 
 
 class Segmenter:
-    """Statistics are fixed and slices are never tiled, so labels do not depend on the slab."""
+    """Statistics are fixed, and tiles are aligned and have real halos, so there are no seams."""
 
     def __init__(self, network: CompactNet, offset: float, scale: float, device: str) -> None:
         self.offset, self.scale, self.device = offset, scale, device
@@ -33,13 +36,25 @@ class Segmenter:
         depth, height, width = len(slab) - 2 * HALO, slab.shape[1], slab.shape[2]
         volume = torch.as_tensor(slab).to(self.device)
         labels = torch.empty((depth, height, width), dtype=torch.uint8, device=self.device)
-        for part in batches(depth, max(_BATCH_VOXELS[self.device] // (height * width), 1)):
-            slices = (volume[part.start : part.stop + 2 * HALO] - self.offset) / self.scale
-            margins = (0, -width % STRIDE, 0, -height % STRIDE)
-            slices = functional.pad(slices.to(self.dtype), margins, mode="replicate")
-            windows = slices.unfold(0, 2 * HALO + 1, 1).permute(0, 3, 1, 2)
-            labels[part] = _unfold_best(self.network.folded_logits(windows))[:, :height, :width]
+        for (rows, keep_rows), (columns, keep_columns) in product(
+            self._tiles(height), self._tiles(width)
+        ):
+            tile, result = volume[:, rows, columns], labels[:, rows, columns]
+            margins = (0, -tile.shape[2] % STRIDE, 0, -tile.shape[1] % STRIDE)
+            for part in batches(depth, max(_BATCH_VOXELS[self.device] // tile[0].numel(), 1)):
+                slices = (tile[part.start : part.stop + 2 * HALO] - self.offset) / self.scale
+                slices = functional.pad(slices.to(self.dtype), margins, mode="replicate")
+                windows = slices.unfold(0, 2 * HALO + 1, 1).permute(0, 3, 1, 2)
+                best = _unfold_best(self.network.folded_logits(windows))
+                result[part, keep_rows, keep_columns] = best[:, keep_rows, keep_columns]
         return labels
+
+    def _tiles(self, length: int) -> Iterator[tuple[slice, slice]]:
+        """What each tile reads, and the part of that which it keeps."""
+        count = -(-length // _TILE[self.device])
+        for core in batches(length, -(-length // count // STRIDE) * STRIDE):
+            start = max(core.start - REACH, 0)
+            yield slice(start, core.stop + REACH), slice(core.start - start, core.stop - start)
 
 
 def _unfold_best(logits: torch.Tensor) -> torch.Tensor:

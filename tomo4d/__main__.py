@@ -1,0 +1,3 @@
+from tomo4d.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""The `tomo4d` command."""
+
+from tomo4d.cli.commands import main
+
+__all__ = ["main"]

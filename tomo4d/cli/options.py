@@ -1,0 +1,85 @@
+"""Command-line options, derived from a settings model."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from click.core import ParameterSource
+
+from tomo4d.settings.base import Settings
+
+_METAVARS = {
+    "out": "OUT", "reference": "SCAN", "rows": "A:B", "roi": "Z0:Z1,Y0:Y1,X0:X1", "frames": "A:B:STEP",
+    "angles": "FIRST:LAST|FILE", "reference_angles": "FIRST:LAST|FILE", "flats": "GLOB", "darks": "GLOB",
+    "labels": "VOLUME", "class_names": "A,B,...", "center": "C", "reference_center": "C", "scratch": "DIR",
+    "datasets": "ROLE=PATH,...", "paganin": "DELTA/BETA", "cluster": "local|ADDRESS", "model": "MODEL",
+}  # fmt: skip
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def _parameters(model: type[Settings]) -> Iterator[click.Parameter]:
+    """Values stay text here: the model parses them, as it does those from YAML and Prefect."""
+    for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] != "out"):
+        flag = "--" + name.replace("_", "-")
+        shown = field.default not in (None, [], {}) and not field.is_required()
+        text = f"{field.description}  [default: {field.default}]" if shown else field.description
+        if name == "scans":
+            yield click.Argument([name], nargs=-1, metavar="SCAN...")
+        elif field.annotation is bool:
+            yield click.Option(
+                [f"{flag}/--no-{flag[2:]}" if field.default else flag],
+                is_flag=True,
+                help=field.description,
+            )
+        else:
+            metavar = (
+                "N"
+                if field.annotation is int
+                else _METAVARS.get(name) or "|".join(_choices(field.annotation)) or "N"
+            )
+            flags = ["-o", flag] if name == "out" else [flag]
+            yield click.Option(flags, metavar=metavar, multiple=name == "reference", help=text)
+    yield click.Option(
+        ["--config"], metavar="FILE.yaml", help="Settings from a file. Options given here win."
+    )
+
+
+def command(
+    model: type[Settings], *extra: click.Parameter
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command from a function that takes the settings, and any `extra` options by name."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        def invoke(**values: Any) -> None:
+            source = click.get_current_context().get_parameter_source
+            given = {
+                n: v
+                for n, v in values.items()
+                if source(n) is ParameterSource.COMMANDLINE and v != ()
+            }
+            if config := given.pop("config", None):
+                from tomo4d.io.config import read_config
+
+                given = read_config(Path(config).expanduser()) | given
+            context = click.get_current_context()
+            others = {
+                p.name: p.type_cast_value(context, given.pop(p.name, None)) for p in extra if p.name
+            }
+            function(model.checked(given), **others)
+
+        parameters = [*_parameters(model), *extra]
+        return click.Command(
+            function.__name__,
+            callback=invoke,
+            params=parameters,
+            help=function.__doc__,
+            no_args_is_help="scans" in model.model_fields and function.__name__ != "run",
+        )
+
+    return decorate

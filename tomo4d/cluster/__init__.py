@@ -1,0 +1,1 @@
+"""Where blocks run. Workers are given paths and indices, never arrays."""

@@ -1,0 +1,75 @@
+"""The device as a worker sees it: which one there is, and running array code on it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TypeVar
+
+import numpy as np
+
+from tomo4d.errors import InputError
+from tomo4d.kernels.arrays import Array, device_namespace, limit_threads, on_gpu
+
+Result = TypeVar("Result")
+_GPU_BYTES_PER_BLOCK = 12 << 30
+_current: ContextVar[str] = ContextVar("device", default="cpu")
+
+
+def resolve(wanted: str) -> tuple[str, str]:
+    """The device to use, and its description."""
+    if wanted == "cpu":
+        return "cpu", "the CPU"
+    why = "CuPy is not installed; it comes with the `cuda` extra"
+    if find_spec("cupy"):
+        try:
+            import cupy
+
+            return "cuda", cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        except (ImportError, RuntimeError) as error:
+            why = f"CuPy found no GPU: {str(error).strip().splitlines()[0]}"
+    if wanted == "cuda":
+        raise InputError(f"--device cuda needs a GPU, but {why}.")
+    return "cpu", f"the CPU ({why})"
+
+
+def current() -> str:
+    return _current.get()
+
+
+@contextmanager
+def working_on(device: str, threads: int) -> Iterator[None]:
+    token = _current.set(device)
+    try:
+        with limit_threads(threads):
+            yield
+    finally:
+        _current.reset(token)
+
+
+def compute(work: Callable[[ModuleType], Result]) -> Result:
+    """Call `work` with NumPy or CuPy.
+
+    Only a few threads ever touch a GPU. That bounds its memory, cuFFT's per-thread plans included,
+    while the other threads read and write.
+    """
+    xp = device_namespace(current())
+    return work(xp) if xp is np else _gpu_threads().submit(work, xp).result()
+
+
+@cache
+def _gpu_threads() -> ThreadPoolExecutor:
+    total = device_namespace("cuda").cuda.Device().mem_info[1]
+    return ThreadPoolExecutor(int(np.clip(total // _GPU_BYTES_PER_BLOCK, 1, 4)), "tomo4d-gpu")
+
+
+def download(array: Array) -> np.ndarray:
+    """The array on the host. Pinned memory is pooled, and fills many times faster than fresh pages."""
+    if not on_gpu(array):
+        return array
+    import cupyx
+
+    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))

@@ -1,0 +1,8 @@
+"""Prefect flows. They only forward to `jobs`, and nothing else imports Prefect."""
+
+import os
+
+# Prefect reads these when it is first imported, and reports usage unless they are set.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")

@@ -1,0 +1,58 @@
+"""The Prefect API that a command's flow reports to."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+
+from tomo4d.errors import InputError
+
+log = logging.getLogger("tomo4d")
+
+
+@contextmanager
+def prefect_api() -> Iterator[None]:
+    """The server at PREFECT_API_URL, or a temporary one on loopback. Enter it before importing Prefect."""
+    # Failures reach the user as our own message; Prefect would print each one's traceback twice.
+    for logger in "PREFECT_FLOW_RUNS", "PREFECT_TASK_RUNS":
+        os.environ.setdefault(f"PREFECT_LOGGING_LOGGERS_{logger}_PROPAGATE", "false")
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if url := os.environ.get("PREFECT_API_URL"):
+        _check_reachable(url)
+        yield
+        return
+    with TemporaryDirectory(prefix="tomo4d-prefect-") as home:
+        os.environ.update(PREFECT_HOME=home, PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS="180")
+        from prefect.server.api.server import SubprocessASGIServer
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        log.info("Starting a temporary Prefect server.")
+        server = SubprocessASGIServer()
+        server.start()
+        try:
+            with temporary_settings({PREFECT_API_URL: server.api_url}):
+                try:
+                    yield
+                finally:
+                    _send_what_is_queued()
+        finally:
+            server.stop()
+
+
+def _send_what_is_queued() -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all()
+    EventsWorker.drain_all()
+
+
+def _check_reachable(url: str) -> None:
+    from prefect.client.orchestration import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise InputError(
+                f"The Prefect server at {url} cannot be reached ({error}). Start it, unset PREFECT_API_URL, or add --no-prefect."
+            )

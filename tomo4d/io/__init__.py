@@ -1,0 +1,1 @@
+"""Every file that tomo4d reads or writes."""

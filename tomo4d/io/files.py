@@ -1,0 +1,75 @@
+"""Writing files whole or not at all, and recognising them again."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_SAMPLED_FILES, _SAMPLES, _SAMPLE_BYTES = 16, 32, 4096
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which takes the place of `path` only if all went well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, default=_plain, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    """The content, or None if the file is absent or is not JSON."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_array(path: Path, array: np.ndarray) -> Path:
+    with replacing(path) as partial:
+        np.save(partial, array)
+    return path
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=_plain, sort_keys=True).encode()).hexdigest()[
+        :24
+    ]
+
+
+def fingerprint(files: Sequence[Path]) -> str:
+    """Sizes and samples of the content: cheap for terabytes, and the same after a move or a copy."""
+    sizes = [file.stat().st_size for file in files]
+    content = hashlib.sha256()
+    for index in range(0, len(files), -(-len(files) // _SAMPLED_FILES)):
+        with files[index].open("rb") as stream:
+            for offset in np.linspace(0, max(sizes[index] - _SAMPLE_BYTES, 0), _SAMPLES, dtype=int):
+                stream.seek(offset)
+                content.update(stream.read(_SAMPLE_BYTES))
+    return digest(sizes, content.hexdigest())
+
+
+def modified(files: Sequence[Path]) -> list[int]:
+    """Catches an edit that falls between the fingerprint's samples. A move keeps these times."""
+    return [int(file.stat().st_mtime) for file in files]

@@ -1,0 +1,45 @@
+"""A finished OUT as a lazy xarray dataset."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray
+
+from tomo4d.errors import InputError
+from tomo4d.io.store import attributes_of
+from tomo4d.io.workspace import Workspace
+
+
+def open(out: str | Path) -> xarray.Dataset:
+    """`volumes`, and `segmentation`, `refined` and `reference` where they exist, with coordinates."""
+    root = Path(out).expanduser()
+    manifest = Workspace(root).manifest()
+    if not manifest.get("complete"):
+        raise InputError(f"{root} holds no finished run. Repeat its command to finish it.")
+    volumes = root / "volumes.ome.zarr"
+    paths = {"volumes": volumes}
+    paths |= {
+        name: volumes / "labels" / name
+        for name in ("segmentation", "refined")
+        if "classes" in manifest
+    }
+    paths |= {"reference": root / "reference.ome.zarr"} if manifest["reference_center"] else {}
+    arrays = {
+        name: xarray.open_zarr(path / "s0", consolidated=False)["image"].assign_attrs(
+            attributes_of(path)["tomo4d"]
+        )
+        for name, path in paths.items()
+    }
+    if "reference" in arrays:
+        arrays["reference"] = arrays["reference"].rename(t="scan")
+    multiscale = attributes_of(volumes)["ome"]["multiscales"][0]
+    scale, origin = (
+        step[step["type"]] for step in multiscale["datasets"][0]["coordinateTransformations"]
+    )
+    coordinates = {}
+    for axis, count, step, first in zip(
+        multiscale["axes"], arrays["volumes"].shape, scale, origin, strict=True
+    ):
+        values = (axis["name"] == "t" and manifest["times"]) or first + step * np.arange(count)
+        coordinates[axis["name"]] = (axis["name"], values, {"units": axis.get("unit", "index")})
+    return xarray.Dataset(arrays, coordinates | {"frame": ("t", manifest["frames"], {})})

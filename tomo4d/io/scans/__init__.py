@@ -1,0 +1,1 @@
+"""Raw scans. They are opened for reading only."""

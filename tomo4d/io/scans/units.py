@@ -1,0 +1,72 @@
+"""Units as files spell them, and the unit of an angle log that gives none."""
+
+import re
+
+import numpy as np
+
+from tomo4d.errors import InputError
+from tomo4d.settings.tomography import ScanSettings
+
+LENGTH_MM = {
+    "m": 1e3, "meter": 1e3, "metre": 1e3, "cm": 10, "centimeter": 10, "mm": 1, "millimeter": 1,
+    "millimetre": 1, "um": 1e-3, "μm": 1e-3, "micron": 1e-3, "micrometer": 1e-3, "micrometre": 1e-3,
+    "nm": 1e-6, "nanometer": 1e-6,
+}  # fmt: skip
+ENERGY_KEV = {"ev": 1e-3, "kev": 1, "mev": 1e3}
+TIME_S = {"s": 1, "sec": 1, "second": 1, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9, "min": 60}
+_GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+def factor(unit: str, table: dict[str, float]) -> float | None:
+    unit = unit.strip().casefold()
+    return table.get(unit, table.get(unit.removesuffix("s")))
+
+
+def named_angle_unit(text: str) -> str | None:
+    """The unit that a units attribute, a dataset's name or a column's heading mentions."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|°", text)
+    for word in map(str.lower, words):
+        if word in ("rad", "rads", "radian", "radians"):
+            return "radians"
+        if word in ("deg", "degs", "degree", "degrees", "°"):
+            return "degrees"
+    return None
+
+
+def to_radians(
+    values: np.ndarray, label: str, source: object, settings: ScanSettings
+) -> np.ndarray | None:
+    """A file's own angles, or None if it holds only placeholders or the user has replaced them."""
+    values = np.asarray(values, float).ravel()
+    known = values[np.isfinite(values)]
+    if settings.angles or not known.size or np.ptp(known) == 0:
+        return None
+    unit = settings.angle_unit or named_angle_unit(label) or _likely_unit(known)
+    if unit is None:
+        raise InputError(
+            f"The angles in {source} run from {known.min():g} to {known.max():g} with no unit, and "
+            "could be either. Add --angle-unit degrees or --angle-unit radians."
+        )
+    return values if unit == "radians" else np.radians(values)
+
+
+def _likely_unit(values: np.ndarray) -> str | None:
+    """Scans step evenly through half turns, and π is irrational, so the steps give the unit away."""
+    span, moves = np.ptp(values), abs(np.diff(values))
+    usual = np.median(moves[moves > 0])
+    step = moves[abs(moves - usual) <= usual / 2].mean() if len(moves) > 2 else usual
+    if span < 15:
+        return "radians" if span > 1.5 else None
+
+    def divides(half_turn: float, tolerance: float) -> bool:
+        views = 2 * half_turn / step
+        golden = np.array([_GOLDEN, 1 - _GOLDEN, 2 - 2 * _GOLDEN]) * half_turn
+        return bool(abs(views - round(views)) < tolerance or abs(golden / step - 1).min() < 1e-4)
+
+    if divides(np.pi, 1e-3) and not divides(180, 1e-3):
+        return "radians"
+    whole_half_turns = abs((span + 90) % 180 - 90) < max(2 * step, 0.5) and span > 90
+    if step > np.pi / 4 or whole_half_turns or divides(180, 1e-3):
+        return "degrees"
+    in_degrees, in_radians = divides(180, 0.05), divides(np.pi, 0.01)
+    return None if in_degrees == in_radians else "degrees" if in_degrees else "radians"

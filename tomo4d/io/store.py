@@ -1,0 +1,158 @@
+"""OME-Zarr 0.5 images (t, z, y, x). A shard is one slab of one time point, so it has one writer.
+
+Every level of the pyramid has a group of its own, because xarray refuses arrays that share axis
+names but not sizes.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorstore
+
+from tomo4d.io.files import read_json, write_json
+from tomo4d.kernels.arrays import Array, batches
+from tomo4d.kernels.pyramid import halve
+
+AXES = ("t", "z", "y", "x")
+MOST_HALVINGS = 4  # Slabs are a multiple of 2⁴ deep, so each makes its own part of every level.
+_SMALLEST_SIDE = 512
+_CHUNK = (8, 256, 256)
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_ZSTD = {"name": "zstd", "configuration": {"level": 1}}
+
+
+@dataclass(frozen=True)
+class Image:
+    path: Path
+    shape: tuple[int, int, int, int]
+    depth: int  # slices in a slab
+    scale: tuple[float, ...]
+    origin: tuple[float, ...]  # of the first voxel's centre
+    units: tuple[str | None, str | None]  # of time and of space
+    dtype: str = "float32"
+
+    @property
+    def slabs(self) -> list[slice]:
+        return batches(self.shape[1], self.depth)
+
+    @property
+    def _factors(self) -> list[tuple[int, ...]]:
+        """How much each level after the first shrinks z, y and x."""
+        factors: list[tuple[int, ...]] = []
+        sides = np.array(self.shape[1:])
+        while not factors or (sides[1:].max() > _SMALLEST_SIDE and len(factors) < MOST_HALVINGS):
+            factors.append(tuple(2 if side > 1 else 1 for side in sides))
+            sides = -(-sides // factors[-1])
+        return factors
+
+    def labels(self, name: str, dtype: str) -> "Image":
+        return replace(self, path=self.path / "labels" / name, dtype=dtype)
+
+    def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
+        """Write the metadata. Shards that are already there are kept."""
+        datasets, is_label = [], np.dtype(self.dtype).kind != "f"
+        for level, shrink in enumerate(np.cumprod([(1, 1, 1), *self._factors], axis=0)):
+            _write_group(self.path / f"s{level}", {})
+            write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
+            step = np.array([1, *shrink])
+            # A mean sits in the middle of its voxels; a label is that of the first one.
+            offset = 0 if is_label else (step - 1) / 2 * self.scale
+            transforms = [
+                {"type": "scale", "scale": step * np.array(self.scale, float)},
+                {"type": "translation", "translation": np.array(self.origin, float) + offset},
+            ]
+            datasets.append({"path": f"s{level}/image", "coordinateTransformations": transforms})
+        kinds = zip(
+            AXES, ["time"] + 3 * ["space"], [self.units[0]] + 3 * [self.units[1]], strict=True
+        )
+        axes = [
+            {"name": n, "type": kind} | ({"unit": unit} if unit else {}) for n, kind, unit in kinds
+        ]
+        name = self.path.name.removesuffix(".ome.zarr")
+        multiscale = {
+            "name": name,
+            "axes": axes,
+            "datasets": datasets,
+            "type": "nearest" if is_label else "mean",
+        }
+        ome = {"version": "0.5", "multiscales": [multiscale], **(ome or {})}
+        _write_group(self.path, {"ome": ome, "tomo4d": attributes})
+        if is_label:
+            names = sorted(entry.name for entry in self.path.parent.iterdir() if entry.is_dir())
+            _write_group(self.path.parent, {"ome": {"version": "0.5", "labels": names[::-1]}})
+
+    def _array_metadata(self, shrink: np.ndarray) -> dict[str, Any]:
+        sides = -(-np.array(self.shape[1:]) // shrink)
+        slab = np.array([min(-(-self.depth // shrink[0]), sides[0]), *sides[1:]])
+        pieces = -(-slab // _CHUNK)
+        chunk = -(-slab // pieces)
+        # Noisy floats shrink by a sixth at best, which is not worth halving the speed of writing.
+        codecs = [_BYTES] if np.dtype(self.dtype).kind == "f" else [_BYTES, _ZSTD]
+        sharding = {
+            "chunk_shape": [1, *chunk],
+            "codecs": codecs,
+            "index_codecs": [_BYTES, {"name": "crc32c"}],
+        }
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [self.shape[0], *sides],
+            "data_type": self.dtype,
+            "chunk_grid": {
+                "name": "regular",
+                "configuration": {"chunk_shape": [1, *chunk * pieces]},
+            },
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": 0,
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            "dimension_names": AXES,
+        }
+
+    def _array_path(self, level: int) -> Path:
+        return self.path / f"s{level}" / "image"
+
+    def pyramid(self, slab: Array) -> Iterator[Array]:
+        yield slab
+        for factors in self._factors:
+            yield (slab := halve(slab, factors))
+
+    def write_slab(self, t: int, index: int, levels: Sequence[np.ndarray]) -> list[Path]:
+        """Write the slab's `pyramid`, and return the shards."""
+        writes = []
+        for level, values in enumerate(levels):
+            array = open_array(self._array_path(level))
+            start = index * array.chunk_layout.write_chunk.shape[1]
+            target = array[t, start : start + len(values)]
+            writes.append(target.write(values, can_reference_source_data_indefinitely=True))
+        for write in writes:
+            write.result()
+        return [self._array_path(level) / f"c.{t}.{index}.0.0" for level in range(len(levels))]
+
+    def read(self, t: int, z: Any = slice(None), level: int = 0) -> np.ndarray:
+        return open_array(self._array_path(level))[t, z].read().result()
+
+    def level_near(self, side: int) -> tuple[int, int]:
+        """The coarsest level that is still `side` pixels across, and how much it shrinks z."""
+        level = int(np.clip(np.log2(max(self.shape[2:]) / side), 0, len(self._factors)))
+        return level, int(np.prod([factors[0] for factors in self._factors[:level]]))
+
+
+def _write_group(path: Path, attributes: dict[str, Any]) -> None:
+    write_json(
+        path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    )
+
+
+def open_array(path: Path) -> Any:
+    """Empty shards are stored too, so that a missing one always means lost work."""
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{path}/"}}
+    return tensorstore.open(spec | {"store_data_equal_to_fill_value": True}, open=True).result()
+
+
+def attributes_of(path: Path) -> dict[str, Any]:
+    return (
+        (read_json(path / "zarr.json") or {}).get("attributes") or read_json(path / ".zattrs") or {}
+    )

@@ -1,0 +1,73 @@
+"""TIFF files as stacks of grey images."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from tomo4d.errors import InputError
+from tomo4d.io.scans.scan import check_stack
+
+SUFFIXES = (".tif", ".tiff")
+
+
+def is_tiff(path: Path) -> bool:
+    """Hidden files are not: macOS leaves a `._name.tif` beside every file that it copies."""
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    except InputError:
+        raise
+    except Exception as error:  # Each codec has its own kind.
+        raise InputError(f"{path} is cut off or damaged: {error}") from None
+
+
+@dataclass(frozen=True)
+class TiffStack:
+    files: tuple[Path, ...]
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    packed: tuple[int, int]
+    offset: int | None  # where the pixels start, if they lie uncompressed in one piece
+
+    def read(self, images: slice, rows: slice, out: np.ndarray) -> None:
+        if self.offset is not None:
+            out[...] = np.memmap(self.files[0], self.dtype, "r", self.offset, self.shape)[
+                images, rows
+            ]
+            return
+        with _opened(self.files[0]) as file:
+            if len(file.pages) < self.shape[0]:  # tifffile stores a stack of three as one page.
+                out[...] = file.asarray().reshape(self.shape)[images, rows]
+                return
+            for image, index in zip(out, range(images.start, images.stop), strict=True):
+                image[...] = file.pages[index].asarray().reshape(self.shape[1:])[rows]
+
+
+def tiff_stack(path: Path) -> TiffStack:
+    with _opened(path) as file:
+        series, last = file.series[0], file.pages[-1]
+        if series.axes.endswith("S"):
+            raise InputError(f"{path} is a colour image. Only grey images can be used.")
+        height, width = series.shape[-2:]
+        whole = len(file.series) == 1
+        shape = (series.size // (height * width) if whole else len(file.pages), height, width)
+        dtype = np.dtype(np.uint8 if series.dtype == bool else series.dtype).newbyteorder(
+            file.byteorder
+        )
+        check_stack(path, shape, dtype)
+        offset = series.dataoffset if whole and series.dtype != bool else None
+        ends = np.add(last.dataoffsets, last.databytecounts)
+        if max(ends.max(), 0 if offset is None else offset + series.nbytes) > path.stat().st_size:
+            raise InputError(
+                f"{path} is cut off: it is still being written, or its copy did not finish."
+            )
+        return TiffStack((path,), shape, dtype, (1, height if offset is None else 1), offset)

@@ -1,0 +1,191 @@
+"""`inspect` and `preview`: the first stages of a run, in a folder that is thrown away."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from tomo4d.cluster import device
+from tomo4d.errors import InputError
+from tomo4d.io.files import replacing
+from tomo4d.io.scans.opening import open_scans
+from tomo4d.io.scans.scan import Scan
+from tomo4d.io.workspace import refuse_if_occupied
+from tomo4d.jobs.tomography import Location, absolute, started
+from tomo4d.kernels.arrays import to_host
+from tomo4d.kernels.corrections.chain import Corrections
+from tomo4d.report import pictures
+from tomo4d.settings.base import Settings
+from tomo4d.settings.tomography import (
+    PreviewSettings,
+    ReconstructSettings,
+    ScanSettings,
+    SliceSettings,
+)
+from tomo4d.tasks import prepare
+from tomo4d.tasks.reconstruct import Recipe, recipe, upsampling
+from tomo4d.tasks.run import Run
+
+_SWEEP = range(-4, 5)
+_ZOOM = 480  # A larger slice is shown in part, since scaling it down would hide a wrong centre.
+_PICTURES = ("slice.png", "slice.tif", "corrections.png", "center_sweep.png", "center_sweep")
+
+
+def inspect(scans: Location | Sequence[Location], **settings: Any) -> str:
+    """What the scans hold and what a run would assume, in plain words."""
+    return inspect_job(ScanSettings.checked({"scans": scans, **settings}))
+
+
+def preview(
+    scans: Location | Sequence[Location], out: Location = "preview", **settings: Any
+) -> Path:
+    """One slice, a sweep of centres, and the corrections' effect, as pictures in `out`."""
+    return preview_job(PreviewSettings.checked({"scans": scans, "out": out, **settings}))
+
+
+@contextmanager
+def _surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
+    given = settings.model_dump(exclude_unset=True, include=set(SliceSettings.model_fields))
+    with TemporaryDirectory() as folder:
+        whole = absolute(ReconstructSettings.checked(given | more | {"out": folder}))
+        with started("preview", whole) as run:
+            prepare.average_flats(run)
+            prepare.find_axis(run, only_chosen=True)
+            yield run
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logger = logging.getLogger("tomo4d")
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = False
+
+
+def inspect_job(settings: ScanSettings) -> str:
+    with _quiet(), _surveyed(settings, frames="0:1", device="cpu") as run:
+        series, grid = run.plan.series, run.plan.grid
+        factor = upsampling(run, series.projections)
+    lines = [line for scan in series.scans[:3] for line in _contents(scan)]
+    if len(series.scans) > 3:
+        lines.append(f"... and {len(series.scans) - 3} more scans, up to {series.scans[-1].path}")
+    count, last = len(series.frames), series.frames[-1].time
+    lines += ["", "tomo4d will make:"]
+    lines.append(
+        f"  {count} time point{'s' * (count > 1)} of {series.projections} projections"
+        + (f", over {last:.6g} s" if last else "")
+    )
+    gigabytes = count * np.prod(grid.shape, dtype=float) * 4 * 8 / 7 / 1e9
+    lines.append(
+        f"  volumes of {' × '.join(map(str, grid.shape))} voxels (z, y, x), in {run.manifest['value_unit']}, {gigabytes:.3g} GB in all"
+    )
+    if factor > 1:
+        lines.append(
+            f"  from {factor} times the projections by interpolation, unless there is a --reference"
+        )
+    lines += [
+        "",
+        "It finds and assumes:",
+        *(f"  {note}" for note in run.manifest["notes"] if not note.startswith("Computing")),
+    ]
+    return "\n".join(lines + [f"  Warning: {warning}" for warning in run.manifest["warnings"]])
+
+
+def _contents(scan: Scan) -> list[str]:
+    assert scan.angles is not None
+    degrees, (rows, columns) = np.degrees(scan.angles), scan.projections.shape
+    groups = 1 if scan.flat_places is None else len(np.unique(scan.flat_places))
+    known = {
+        "pixel size": scan.pixel_size_mm and f"{1000 * scan.pixel_size_mm:.4g} µm",
+        "energy": scan.energy_kev and f"{scan.energy_kev:.4g} keV",
+        "distance": scan.distance_mm and f"{scan.distance_mm:.4g} mm",
+    }
+    return [
+        f"{scan.path} ({scan.format})",
+        f"  {len(degrees)} projections of {rows} rows × {columns} columns, {scan.projections.dtype}",
+        f"  angles from {degrees[0]:.6g}° to {degrees[-1]:.6g}°, in steps of {np.median(abs(np.diff(degrees))):.4g}°",
+        f"  {len(scan.flats)} flats"
+        + f" in {groups} groups" * (groups > 1)
+        + f", {len(scan.darks)} darks",
+        "  " + ", ".join(f"{name} {value or 'not given'}" for name, value in known.items()),
+    ]
+
+
+def preview_job(settings: PreviewSettings) -> Path:
+    out = Path(settings.out).expanduser().absolute()
+    if out.exists():
+        refuse_if_occupied(out, frozenset(_PICTURES))
+    height = open_scans(settings.scans, settings)[0].projections.shape[0]
+    row = (height - 1) // 2 if settings.row is None else settings.row
+    if row >= height:
+        raise InputError(f"--row {row} is off the detector, whose rows are 0 to {height - 1}.")
+    with _surveyed(
+        settings, rows=f"{row}:{row + 1}", frames=f"{settings.frame}:{settings.frame + 1}"
+    ) as run:
+        if settings.paganin:
+            prepare.unpack(run, run.volumes, [settings.frame])
+        resources = run.runner.workers.resources
+        with device.working_on(resources.device, resources.threads):
+            _draw(recipe(run, run.volumes, settings.frame), settings.sweep_step, out)
+    return out
+
+
+def _draw(made: Recipe, step: float, out: Path) -> None:
+    one = slice(0, 1)
+    recorded = made.read(one)
+
+    def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
+        def make(xp: Any) -> list[np.ndarray]:
+            sinograms = variant.sinograms(given, one, xp)[0]
+            return [to_host(sinograms[0]), to_host(variant.volume(sinograms)[0])]
+
+        return device.compute(make)
+
+    plain = Corrections(
+        made.corrections.logarithmic, zingers=False, stripes=False, bin=made.grid.bin
+    )
+    bare = replace(made, corrections=plain, method=replace(made.method, wide_sample=False))
+    after = sinogram_and_slice(made)
+    before = sinogram_and_slice(bare, replace(made, exposure=made.exposure.as_recorded()).read(one))
+    windows = [pictures.grey_window(*pair) for pair in zip(before, after, strict=True)]
+    window = pictures.grey_window(after[1])
+
+    # Each trial is what --center gives: that value exactly, in every row.
+    untilted, columns = replace(made.corrections, tilt=0.0), made.exposure.images.shape[1]
+    height = made.grid.detector_rows(one).mean() - (made.exposure.images.shape[0] - 1) / 2
+    trials = [
+        round(made.center + made.corrections.tilt * height + step * offset, 2) for offset in _SWEEP
+    ]
+    sweep = {
+        c: sinogram_and_slice(replace(made, center=c, corrections=untilted))[1]
+        for c in trials
+        if 0 <= c <= columns - 1
+    }
+    zoom = slice(max(made.grid.size - _ZOOM, 0) // 2, (made.grid.size + _ZOOM) // 2)
+
+    for old in (out / "center_sweep").glob("center_*.tif"):
+        old.unlink()
+    for name, plane in {
+        "slice": after[1],
+        **{f"center_sweep/center_{c:.2f}": p for c, p in sweep.items()},
+    }.items():
+        with replacing(out / f"{name}.tif") as partial:
+            tifffile.imwrite(partial, plane)
+    pictures.grey(after[1], window).save(out / "slice.png")
+    pictures.sheet(
+        {f"--center {c:.2f}": pictures.grey(p[zoom, zoom], window) for c, p in sweep.items()}, 3
+    ).save(out / "center_sweep.png")
+    pairs = {
+        f"{name}, {when}": pictures.grey(planes[index], windows[index])
+        for index, name in ((1, "Slice"), (0, "Sinogram"))
+        for when, planes in (("flats and darks only", before), ("corrected", after))
+    }
+    pictures.sheet(pairs, 2, 640).save(out / "corrections.png")

@@ -1,0 +1,1 @@
+"""From detector counts to clean line integrals. Stacks are (row, projection, column)."""

@@ -1,0 +1,70 @@
+"""Samples that do not fit the detector, and axes that are off-centre or tilted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tomo4d.kernels.arrays import Array, namespace
+
+_SMALLEST_LEVEL = 0.005  # line integral; anything less is left as it is
+
+
+class Edges(NamedTuple):
+    air_level: float  # what the flat field left in the air beside the sample
+    covered: tuple[bool, bool]  # whether the sample reaches past the first and the last column
+
+
+def inspect_edges(bands: list[np.ndarray]) -> Edges:
+    """Tell air from sample at the detector's sides, in bands of (row, angle, column) line integrals.
+
+    Air is level, both along the row and from one projection to the next.
+    """
+    width = max(bands[0].shape[2] // 50, 1)
+    views = np.stack([band.mean(axis=0) for band in bands])
+    sides = np.stack([views, views[..., ::-1]])
+    outer, inner = (sides[..., at : at + width].mean(axis=3) for at in (0, width))
+    levels, peaks = outer.mean(axis=2), views.mean(axis=1).max(axis=1)
+    noise = np.median(abs(np.diff(views, axis=2))) / np.sqrt(width)
+    contrast = peaks.max() - levels.min()
+    slope = abs((inner - outer).mean(axis=2))
+    level = slope < 0.004 * contrast + 3 * noise / np.sqrt(views.shape[1])
+    steady = np.diff(outer, axis=0)[0].std(axis=1) < 0.02 * contrast + 3 * noise
+    air = levels[:, level.all(axis=0) & steady]
+    both_alike = abs(air[0] - air[1]) < 0.05 * contrast + _SMALLEST_LEVEL
+    candidates = air.mean(axis=0)[both_alike]
+    candidates = candidates[candidates < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL]
+    air_level = float(np.median(candidates)) if candidates.size else 0.0
+    air_level = air_level if abs(air_level) > _SMALLEST_LEVEL else 0.0
+    first, last = (levels - air_level).max(axis=1) > 0.05 * (peaks.max() - air_level) + 3 * noise
+    return Edges(air_level, (bool(first), bool(last)))
+
+
+def extend(sinograms: Array, margin: int) -> Array:
+    """Continue a sample that is wider than the field down to zero, which removes the bright rim."""
+    xp = namespace(sinograms)
+    fall = xp.asarray(np.cos(np.pi / 2 * np.arange(1, margin + 1) / (margin + 1)) ** 2, xp.float32)
+    first, last = (
+        side.mean(axis=2, keepdims=True) for side in (sinograms[..., :2], sinograms[..., -2:])
+    )
+    return xp.concatenate([first * fall[::-1], sinograms, last * fall], axis=2)
+
+
+def overlap_weights(columns: int, center: float) -> np.ndarray:
+    """For a full turn about an off-centre axis: 2 for rays seen once, blending to 0 across the rest."""
+    distance = np.arange(columns) - center
+    overlap = min(center, columns - 1 - center) + 0.5
+    towards_far_side = 1 if center < (columns - 1) / 2 else -1
+    blend = np.sin(np.pi / 2 * np.clip(towards_far_side * distance / overlap, -1, 1))
+    return (1 + blend).astype(np.float32)
+
+
+def shift_rows(sinograms: Array, shifts: np.ndarray) -> None:
+    """Move each sinogram left by its shift, in place, by cubic interpolation."""
+    xp, columns = namespace(sinograms), sinograms.shape[2]
+    for sinogram, shift in zip(sinograms, shifts, strict=True):
+        whole = int(np.floor(shift))
+        f = float(shift - whole)
+        weights = [-f * (1 - f) ** 2, 2 - 5 * f**2 + 3 * f**3, f + 4 * f**2 - 3 * f**3, f**3 - f**2]
+        source = np.clip(np.arange(-1, columns + 2) + whole, 0, columns - 1)
+        padded = sinogram.take(xp.asarray(source), axis=1)
+        sinogram[...] = sum(w / 2 * padded[:, tap : tap + columns] for tap, w in enumerate(weights))

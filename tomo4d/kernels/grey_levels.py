@@ -1,0 +1,49 @@
+"""Grey levels of reconstructed slices: classes found without labels, and the sample's usual value."""
+
+import numpy as np
+from scipy import ndimage
+
+_SAMPLE = 1 << 20
+
+
+def smoothed(slices: np.ndarray, sigma: float) -> np.ndarray:
+    return ndimage.gaussian_filter(slices, (0, sigma, sigma))
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).choice(values.ravel(), min(values.size, _SAMPLE), shuffle=False)
+
+
+def class_levels(values: np.ndarray, classes: int) -> np.ndarray:
+    """The rising means of the split of the histogram that leaves the least variance (Otsu's)."""
+    values = _sample(values)
+    counts, edges = np.histogram(values, 256, tuple(np.quantile(values, [0.0005, 0.9995])))
+    mass, moment = (
+        np.append(0, np.cumsum(w)) for w in (counts, counts * (edges[1:] + edges[:-1]) / 2)
+    )
+    between = mass[None] - mass[:, None]
+    gain = np.where(between > 0, (moment[None] - moment[:, None]) ** 2 / between.clip(1), -np.inf)
+    best, choices = gain[0], []
+    for _ in range(classes - 1):
+        choices.append((best[:, None] + gain).argmax(axis=0))
+        best = (best[:, None] + gain).max(axis=0)
+    cuts = [len(counts)]
+    for choice in reversed(choices):
+        cuts.append(choice[cuts[-1]])
+    bounds = np.array([0, *reversed(cuts)])
+    return np.diff(moment[bounds]) / np.diff(mass[bounds]).clip(1)
+
+
+def label_by_level(volume: np.ndarray, classes: int) -> np.ndarray:
+    """Classes numbered by rising attenuation, for (z, y, x) slices."""
+    volume = smoothed(volume, 1)
+    # Edges would otherwise count as a class of their own between their two sides.
+    slope = np.hypot(*np.gradient(volume, axis=(1, 2)))
+    levels = class_levels(volume[slope <= np.quantile(_sample(slope), 0.8)], classes)
+    return np.digitize(volume, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
+
+
+def sample_level(slices: np.ndarray) -> float:
+    """The median attenuation of what is not air. It follows the grey scale, not the sample's size."""
+    values = _sample(smoothed(slices, 3))
+    return float(np.median(values[values >= class_levels(values, 2).mean()]))

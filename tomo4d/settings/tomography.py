@@ -1,0 +1,171 @@
+"""The settings of the tomography commands."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tomo4d.settings.base import (
+    AnyCase,
+    Box,
+    FromPairs,
+    Location,
+    Locations,
+    Names,
+    OrAuto,
+    Settings,
+    Span,
+    SteppedSpan,
+)
+
+MAX_CLASSES = 64
+DatasetRole = Literal["data", "flats", "darks", "angles", "keys", "times"]
+
+
+class ScanSettings(Settings):
+    """How to read scans and cut them into time points."""
+
+    scans: Locations = Field(
+        [], description="Files, folders or quoted globs, in the order in which they were taken."
+    )
+    angles: Location | None = Field(
+        None,
+        description="FIRST:LAST, the first and last projection's angles in degrees, or a text file of angles.",
+    )
+    angle_unit: Annotated[Literal["degrees", "radians"] | None, AnyCase] = Field(
+        None, description="The unit of angles read from a file, if it gives none or a wrong one."
+    )
+    flats: Location | None = Field(
+        None, description="Flat fields: a file, a folder or a quoted glob."
+    )
+    darks: Location | None = Field(
+        None, description="Dark fields: a file, a folder or a quoted glob."
+    )
+    datasets: Annotated[dict[DatasetRole, str], FromPairs] = Field(
+        {},
+        description="For other HDF5 or MATLAB files: data=PATH, and any of flats, darks, angles, keys and times.",
+    )
+    sinograms: bool = Field(
+        False, description="Each image is one row's sinogram, not a projection."
+    )
+    values: Annotated[Literal["counts", "transmission", "attenuation"] | None, AnyCase] = Field(
+        None, description="What the pixels hold, for scans without flats."
+    )
+    pixel_size: float | None = Field(
+        None, gt=0, description="Unbinned pixel size at the sample, in micrometres."
+    )
+    projections_per_frame: int | None = Field(
+        None, ge=2, description="Projections in each time point. By default the angles decide."
+    )
+    frame_step: int | None = Field(
+        None,
+        ge=1,
+        description="Projections from one time point's start to the next; fewer than in a time point gives sliding windows.",
+    )
+    center: Annotated[float | None, OrAuto] = Field(
+        None, description="The rotation axis's 0-based unbinned column. By default it is found."
+    )
+
+
+class SliceSettings(ScanSettings):
+    """How to turn projections into slices."""
+
+    method: Annotated[Literal["fbp", "cgls"], AnyCase] = Field(
+        "fbp", description="Reconstruction method."
+    )
+    iterations: int = Field(20, ge=1, le=10_000, description="Iterations of cgls.")
+    upsample: Annotated[Annotated[int, Field(ge=1, le=64)] | None, OrAuto] = Field(
+        None,
+        description="Interpolate to this many times the projections; 1 is off. By default sparse scans are upsampled, unless they have a reference.",
+    )
+    interpolation: Annotated[Literal["linear", "cubic"], AnyCase] = Field(
+        "linear", description="How to upsample."
+    )
+    bin: int = Field(1, ge=1, le=64, description="Average N×N detector pixels.")
+    remove_zingers: bool = Field(True, description="Remove bright spots that last one projection.")
+    remove_stripes: bool = Field(True, description="Remove the stripes that reconstruct as rings.")
+    level_air: bool = Field(True, description="Bring the air beside the sample to zero.")
+    paganin: float | None = Field(None, gt=0, description="Retrieve the phase, with this δ/β.")
+    energy: float | None = Field(None, gt=0, description="Beam energy in keV, for --paganin.")
+    distance: float | None = Field(
+        None, gt=0, description="Sample to detector distance in millimetres, for --paganin."
+    )
+    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = Field(
+        "auto", description="Where to compute."
+    )
+
+
+class PreviewSettings(SliceSettings):
+    out: Location = Field("preview", description="The folder for the pictures.")
+    row: int | None = Field(
+        None, ge=0, description="The unbinned detector row. By default the middle one."
+    )
+    frame: int = Field(0, ge=0, description="The time point.")
+    sweep_step: float = Field(1.0, gt=0, description="Columns between the centres that are tried.")
+
+
+class ReconstructSettings(SliceSettings):
+    out: Location = Field(description="The folder for the results. A rerun continues in it.")
+    reference: Locations = Field(
+        [],
+        description="A dense scan from before or after the series. May be repeated; labels belong to the first.",
+    )
+    reference_angles: Location | None = Field(None, description="As --angles, for the reference.")
+    reference_center: Annotated[float | None, OrAuto] = Field(
+        None, description="As --center, for the reference."
+    )
+    rows: Span | None = Field(None, description="A:B, the unbinned detector rows to reconstruct.")
+    roi: Box | None = Field(None, description="Z0:Z1,Y0:Y1,X0:X1, the unbinned box to store.")
+    frames: SteppedSpan | None = Field(
+        None, description="A:B:STEP, the time points to reconstruct."
+    )
+    cluster: str = Field("local", description="'local', or the address of a Dask scheduler.")
+    scratch: Location | None = Field(
+        None, description="Where to unpack compressed scans. By default inside OUT."
+    )
+
+
+class RunSettings(ReconstructSettings):
+    labels: Location | None = Field(
+        None, description="Integer labels on the reference's grid: TIFF, HDF5, Zarr, NIfTI or npy."
+    )
+    classes: int | None = Field(
+        None, ge=2, le=8, description="Find this many classes by attenuation, without labels."
+    )
+    model: Location | None = Field(None, description="The model folder of an earlier run.")
+    class_names: Names = Field([], description="A,B,... in order of rising label value.")
+    labels_frame: int | None = Field(
+        None, ge=0, description="The labels belong to this time point, not to the reference."
+    )
+    unlabelled: int | None = Field(None, description="A label value to ignore.")
+    steps: int = Field(1200, ge=1, le=10_000_000, description="Training steps.")
+    seed: int = Field(0, ge=0, lt=2**32, description="The seed of the training.")
+
+    @model_validator(mode="after")
+    def _one_way_to_label(self) -> Self:
+        if sum(choice is not None for choice in (self.labels, self.classes, self.model)) != 1:
+            raise ValueError(
+                "Say how to label the series, with exactly one of:\n"
+                "  --labels VOLUME  train on labels painted on the reference scan\n"
+                "  --classes N      find N classes by attenuation, without labels\n"
+                "  --model MODEL    use the model folder of an earlier run\n"
+                "For volumes alone, use `tomo4d reconstruct`"
+            )
+        return self
+
+
+class SimulateSettings(Settings):
+    out: Location = Field(description="The folder for the scans and their true labels.")
+    columns: int = Field(192, ge=32, le=8192, description="Detector columns.")
+    rows: int = Field(32, ge=1, le=8192, description="Detector rows.")
+    frames: int = Field(12, ge=1, le=10_000, description="Time points.")
+    projections: int = Field(24, ge=4, le=100_000, description="Projections in each time point.")
+    reference_projections: int = Field(
+        384, ge=4, le=100_000, description="Projections in the reference."
+    )
+    photons: int = Field(10_000, ge=10, le=50_000, description="Counts per pixel in the open beam.")
+    seed: int = Field(0, ge=0, description="Chooses the pin and the noise.")
+
+
+class DemoSettings(Settings):
+    out: Location = Field("tomo4d-demo", description="The folder for the results.")
+    seed: int = Field(0, ge=0, description="Chooses the pin and the noise.")

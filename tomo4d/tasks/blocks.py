@@ -1,0 +1,144 @@
+"""Running a stage's blocks once: records decide what is missing or stale."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+from tomo4d.cluster.workers import Workers
+from tomo4d.io.workspace import Workspace
+
+log = logging.getLogger("tomo4d")
+_RETRIES = 2
+
+
+class Done(NamedTuple):
+    result: dict[str, Any]
+    files: list[Path]
+
+
+class Block(NamedTuple):
+    name: str
+    key: str  # covers the step's settings, its algorithm's version and the keys of what it reads
+    work: Callable[[], Done]
+
+
+class CancelledError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Permit:
+    """A file that exists while the run wants its workers to go on. A long block reports in it."""
+
+    path: Path
+
+    def check(self) -> None:
+        if not self.path.exists():
+            raise CancelledError
+
+    def report(self, fraction: float) -> None:
+        try:
+            with self.path.open("r+") as file:
+                file.write(f"{fraction:.4f}")
+        except FileNotFoundError:
+            raise CancelledError from None
+
+    def fraction(self) -> float:
+        return float(self.path.read_text() or 0)
+
+    def revoke(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    workspace: Workspace
+    permit: Permit
+    stage: str
+    block: Block
+
+    def __call__(self) -> dict[str, Any] | None:
+        name, key, work = self.block
+        with suppress(CancelledError):
+            self.permit.check()
+            self.workspace.forget(self.stage, name)
+            done = _retried(work)
+            self.workspace.record(self.stage, name, key, *done)
+            # As the record has it, so that a resumed run sees exactly what a whole one does.
+            return json.loads(json.dumps(done.result))
+        return None
+
+
+def _retried(work: Callable[[], Done]) -> Done:
+    """Shared file systems fail now and then."""
+    for attempt in range(_RETRIES):
+        with suppress(OSError):
+            return work()
+        time.sleep(attempt + 0.5)
+    return work()
+
+
+@dataclass
+class Runner:
+    workspace: Workspace
+    permit: Permit
+    workers: Workers
+    timings: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def pending(self, stage: str, blocks: list[Block]) -> list[Block]:
+        return [block for block in blocks if self.workspace.finished(stage, *block[:2]) is None]
+
+    def run(self, stage: str, blocks: list[Block], memory_each: int = 0) -> list[dict[str, Any]]:
+        """Every block's result, in order, whether it is made now or was made before."""
+        results: list[Any] = [self.workspace.finished(stage, *block[:2]) for block in blocks]
+        todo = [index for index, result in enumerate(results) if result is None]
+        timing = self.timings.setdefault(stage, {"seconds": 0.0, "blocks": 0, "reused": 0})
+        timing["blocks"] += len(blocks)
+        timing["reused"] += len(blocks) - len(todo)
+        if not todo:
+            return results
+        start, finished = time.perf_counter(), 0
+        works = [_Recorded(self.workspace, self.permit, stage, blocks[index]) for index in todo]
+        self.permit.report(0)
+        with _bar(stage, len(todo)) as show:
+
+            def tick() -> None:
+                show(finished or self.permit.fraction())
+
+            with closing(self.workers.run(works, memory_each, tick, self.permit.revoke)) as ended:
+                for index, result in ended:
+                    self.permit.check()
+                    results[todo[index]] = result
+                    finished += 1
+        seconds = time.perf_counter() - start
+        timing["seconds"] = round(timing["seconds"] + seconds, 3)
+        log.info("%s: %d of %d blocks in %.1f s", stage, len(todo), len(blocks), seconds)
+        return results
+
+
+@contextmanager
+def _bar(stage: str, total: int) -> Iterator[Callable[[float], None]]:
+    """A progress bar on a terminal; in a log file, a line every half minute."""
+    console, last = Console(stderr=True), time.monotonic()
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(stage, total=total)
+
+        def show(done: float) -> None:
+            nonlocal last
+            bar.update(task, completed=done)
+            if bar.disable and time.monotonic() - last > 30:
+                log.info("%s: %.0f%%", stage, 100 * done / total)
+                last = time.monotonic()
+
+        yield show

@@ -5,6 +5,11 @@ from functools import partial
 import numpy as np
 
 import tomo4d
+from tomo4d.kernels.corrections.chain import Corrections, Recorded
+from tomo4d.kernels.corrections.flat_field import flat_mixture
+from tomo4d.kernels.corrections.paganin import paganin
+from tomo4d.kernels.methods import Method
+from tomo4d.kernels.pyramid import halve
 from tomo4d.kernels.projector import projector_for
 from tomo4d.kernels.upsample import upsample
 from tomo4d.simulate.pin import Pin
@@ -51,7 +56,40 @@ def viterbi(frames, states, xp):
     )
 
 
+def recorded():
+    """Counts with a drifting beam, stripes, zingers, a dead pixel and a dropped frame."""
+    random, angles = np.random.default_rng(0), np.linspace(0, np.pi, 120)
+    light = np.exp(-Pin(300, 6, seed=0).sinograms(1, angles)).swapaxes(0, 1)
+    counts = random.poisson(10_000 * light * random.normal(1, 0.01, 300) + 100).astype(np.uint16)
+    counts[5, 2, 40] = counts[70, 3, 150] = 60_000
+    counts[:, 1, 99], counts[:, 4, 200], counts[33] = 0, 5000, 100
+    flats = np.full((6, 2, 300), 10_100, np.float32) * np.float32([[1], [0.99]])
+    mixture = flat_mixture(np.arange(120), np.array([0, 120]))
+    return Recorded(counts, slice(1, 5), np.full((6, 300), 100, np.float32), flats, mixture)
+
+
+def corrections(settings, xp):
+    stack, repaired = settings.clean(recorded(), xp)
+    assert repaired == {"blank": 4, "dead": 119 + 1, "zingers": 2}, repaired
+    return settings.sinograms(stack, np.arange(4 // settings.bin), 149.5 / settings.bin)
+
+
+def phase_retrieval(xp):
+    return paganin(2 + noise(xp, 20, 3, 50) / 10, 3.0)
+
+
+def wide_and_offset(name, xp):
+    method = Method(name, 80, (slice(3, 70), slice(None)), 3, offset_axis=True, wide_sample=True)
+    return method(1 + noise(xp, 2, len(ANGLES), 50) / 10, 2 * ANGLES, 11.3)
+
+
 CASES = {
+    "corrections": (partial(corrections, Corrections()), 1e-4),
+    "corrections, binned and tilted": (partial(corrections, Corrections(bin=2, tilt=0.3)), 1e-4),
+    "phase retrieval": (phase_retrieval, 1e-5),
+    "fbp, offset axis": (partial(wide_and_offset, "fbp"), 1e-4),
+    "cgls, offset axis": (partial(wide_and_offset, "cgls"), 1e-3),
+    "pyramid": (lambda xp: halve(noise(xp, 5, 9, 12), (2, 2, 2)), 1e-6),
     "fbp, even size": (partial(fbp, 11, 96), 1e-4),
     "fbp, odd size": (partial(fbp, 1, 127), 1e-4),
     "fbp of a box": (fbp_box, 1e-4),

@@ -110,7 +110,8 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
 
 def _one_angle_each(scan: Scan, angles: np.ndarray, numbered: int) -> np.ndarray:
     count = len(scan.projections)
-    moves = np.flatnonzero(np.diff(angles))
+    steps = abs(np.nan_to_num(np.diff(angles), nan=np.pi))
+    moves = np.flatnonzero(steps > np.quantile(steps[steps > 0], 0.75) / 20)
     turning = angles[moves[0] : moves[-1] + 2]
     if len(angles) not in (count, numbered) and len(turning) in (count, numbered):
         scan.notes.append(

@@ -15,6 +15,7 @@ from tomo4d.kernels.corrections.flat_field import interpolate_over
 
 _BANDS = 12
 _FEWEST_PROJECTIONS = 6
+_SCALES, _FEWEST_BINS = (2, 4, 8), 128
 _WIDEST = 41  # columns
 _NEAR_AXIS = 12  # columns; small features this close to the axis hardly move
 
@@ -29,7 +30,7 @@ def remove_stripes(sinograms: Array, centers: np.ndarray) -> None:
     members = band_of == np.arange(band_of[-1] + 1)[:, None]
     averaging = xp.asarray(members / members.sum(axis=1, keepdims=True), xp.float32)
     _replace_erratic_columns(sinograms, band_of, centers)
-    offsets = _offsets(to_host(averaging @ sinograms).astype(float), centers)
+    offsets = _offsets_at_all_scales(to_host(averaging @ sinograms).astype(float), centers)
     sinograms -= xp.asarray(offsets, xp.float32)[:, None]
 
 
@@ -50,6 +51,19 @@ def _running_median(rows: np.ndarray, width: int) -> np.ndarray:
 
 def _robust_variance(values: np.ndarray) -> np.ndarray:
     return np.median(values**2, axis=-1, keepdims=True) / 0.455
+
+
+def _offsets_at_all_scales(profiles: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """Optics blur a scintillator's flaws over several columns. Binned, those are sharp again."""
+    offsets, columns = _offsets(profiles, centers), profiles.shape[2]
+    for scale in (scale for scale in _SCALES if columns // scale >= _FEWEST_BINS):
+        bins = columns // scale
+        rest = (profiles - offsets[:, None])[..., : bins * scale]
+        binned = sum(rest[..., first::scale] for first in range(scale)) / scale
+        coarse = _offsets(binned, (centers - (scale - 1) / 2) / scale)
+        places = (np.arange(columns) - (scale - 1) / 2) / scale
+        offsets += [np.interp(places, np.arange(bins), row) for row in coarse]
+    return offsets
 
 
 def _offsets(profiles: np.ndarray, centers: np.ndarray) -> np.ndarray:

@@ -36,14 +36,20 @@ def remove_zingers(transmission: Array) -> Array:
     spots, values = xp.concatenate(suspects), transmission.reshape(-1)
 
     def neighbours(stride: int, length: int, reach: int) -> list[Array]:
+        """One on each side. Past an end, the other side serves twice; failing that, the far end."""
         at = spots // stride % length
-        pair = [(at + move, at - move) for move in (-reach, reach)]
-        pair = [xp.where((to >= 0) & (to < length), to, other) for to, other in pair]
-        return [values[spots + (to - at) * stride] for to in pair] if length >= 2 * reach else []
+        furthest = xp.where(2 * at < length - 1, length - 1, 0)
+        before = xp.where(
+            at >= reach, at - reach, xp.where(at + reach < length, at + reach, furthest)
+        )
+        after = xp.where(at + reach < length, at + reach, before)
+        return [values[spots + (to - at) * stride] for to in (before, after)] if length > 1 else []
 
     across = neighbours(1, columns, HALO)
     around = across + neighbours(columns, count, 1) + neighbours(count * columns, rows, HALO)
     excess = xp.sqrt(values[spots]) - xp.sqrt(xp.stack(around).max(axis=0))
     isolated = excess > threshold[spots // (count * columns)]
+    if rows == 1:  # Nothing tells it from a crack, unless it is brighter than the open beam.
+        isolated &= values[spots] > 1.2
     values[spots[isolated]] = ((across[0] + across[1]) / 2)[isolated]
     return spots[isolated]

@@ -31,7 +31,7 @@ class DaskExecutor:
     def _start_local(stack: ExitStack, _: str, wanted_device: str) -> tuple[Client, Resources]:
         """Threads, because the kernels release the GIL: one copy of torch, the plans and the GPU."""
         cluster = LocalCluster(
-            n_workers=1, threads_per_worker=thread_count(), processes=False, memory_limit=0,
+            n_workers=1, threads_per_worker=2 * thread_count(), processes=False, memory_limit=0,
             host=_LOOPBACK, protocol="tcp://", scheduler_port=0, silence_logs=logging.CRITICAL,
             dashboard_address=f"{_LOOPBACK}:0", worker_dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.kernels.arrays import Array, device_namespace, limit_threads, on_gpu
+from tomo4d.kernels.arrays import Array, device_namespace, limit_threads, on_gpu, thread_count
 
 Result = TypeVar("Result")
 _GPU_BYTES_PER_BLOCK = 12 << 30
@@ -57,7 +57,12 @@ def compute(work: Callable[[ModuleType], Result]) -> Result:
     while the other threads read and write.
     """
     xp = device_namespace(current())
-    return work(xp) if xp is np else _gpu_threads().submit(work, xp).result()
+    return work(xp) if xp is np else _gpu_threads().submit(_with_host_threads, work, xp).result()
+
+
+def _with_host_threads(work: Callable[[ModuleType], Result], xp: ModuleType) -> Result:
+    with limit_threads(min(thread_count(), 4)):
+        return work(xp)
 
 
 @cache

@@ -56,8 +56,8 @@ class Workers:
         has = executor.resources
         fitting = max(int(_USABLE_MEMORY * has.memory / max(memory_each, 1)), 1)
         at_once = min(has.threads, fitting, -(-len(works) // has.workers))
-        # Where threads are the limit, a queued block hides the scheduler's delay.
-        window = at_once * has.workers * (2 if at_once == has.threads else 1)
+        # Extra blocks keep the cores busy while others wait for the disk or the scheduler.
+        window = min(-(-3 * at_once // 2), fitting) * has.workers
         waiting = enumerate(_OnWorker(work, has.device, has.threads // at_once) for work in works)
         running: dict[Future[Any], int] = {}
         try:

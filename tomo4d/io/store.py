@@ -4,16 +4,16 @@ Every level of the pyramid has a group of its own, because xarray refuses arrays
 names but not sizes.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore
 
-from tomo4d.io.files import read_json, write_json
-from tomo4d.kernels.arrays import Array, batches
+from tomo4d.io.files import read_json, replacing, write_json
+from tomo4d.kernels.arrays import Array, batches, namespace
 from tomo4d.kernels.pyramid import halve
 
 AXES = ("t", "z", "y", "x")
@@ -48,13 +48,17 @@ class Image:
             sides = -(-sides // factors[-1])
         return factors
 
+    @property
+    def _is_label(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
+
     def labels(self, name: str, dtype: str) -> "Image":
         return replace(self, path=self.path / "labels" / name, dtype=dtype)
 
     def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
         """Write the metadata. Shards that are already there are kept."""
-        datasets, is_label = [], np.dtype(self.dtype).kind != "f"
-        for level, shrink in enumerate(np.cumprod([(1, 1, 1), *self._factors], axis=0)):
+        datasets, is_label = [], self._is_label
+        for level, shrink in enumerate(self._shrinks):
             _write_group(self.path / f"s{level}", {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
             step = np.array([1, *shrink])
@@ -84,17 +88,25 @@ class Image:
             names = sorted(entry.name for entry in self.path.parent.iterdir() if entry.is_dir())
             _write_group(self.path.parent, {"ome": {"version": "0.5", "labels": names[::-1]}})
 
-    def _array_metadata(self, shrink: np.ndarray) -> dict[str, Any]:
+    @property
+    def _shrinks(self) -> np.ndarray:
+        return np.cumprod([(1, 1, 1), *self._factors], axis=0)
+
+    def _layout(self, shrink: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A level's sides, its chunk's sides, and the chunks along each side of a shard."""
         sides = -(-np.array(self.shape[1:]) // shrink)
         slab = np.array([min(-(-self.depth // shrink[0]), sides[0]), *sides[1:]])
         pieces = -(-slab // _CHUNK)
-        chunk = -(-slab // pieces)
+        return sides, -(-slab // pieces), pieces
+
+    def _array_metadata(self, shrink: np.ndarray) -> dict[str, Any]:
+        sides, chunk, pieces = self._layout(shrink)
         # Noisy floats shrink by a sixth at best, which is not worth halving the speed of writing.
-        codecs = [_BYTES] if np.dtype(self.dtype).kind == "f" else [_BYTES, _ZSTD]
+        codecs = [_BYTES, _ZSTD] if self._is_label else [_BYTES]
         sharding = {
             "chunk_shape": [1, *chunk],
             "codecs": codecs,
-            "index_codecs": [_BYTES, {"name": "crc32c"}],
+            "index_codecs": [_BYTES],
         }
         return {
             "zarr_format": 3,
@@ -115,29 +127,67 @@ class Image:
         return self.path / f"s{level}" / "image"
 
     def pyramid(self, slab: Array) -> Iterator[Array]:
-        yield slab
-        for factors in self._factors:
-            yield (slab := halve(slab, factors))
+        """What `write_slab` takes, made on the slab's device: every level, cut into chunks if float."""
+        xp = namespace(slab)
+        for shrink, factors in zip(self._shrinks, [None, *self._factors], strict=True):
+            slab = halve(slab, factors) if factors else slab
+            if self._is_label:
+                yield xp.ascontiguousarray(slab)
+                continue
+            _, chunk, pieces = self._layout(shrink)
+            room = [(0, int(extra)) for extra in chunk * pieces - slab.shape]
+            whole = xp.pad(slab, room) if np.any(room) else slab
+            tiles = whole.reshape(np.stack([pieces, chunk], axis=1).ravel().tolist())
+            yield xp.ascontiguousarray(tiles.transpose(0, 2, 4, 1, 3, 5))
+
+    def _shard_path(self, level: int, t: int, index: int) -> Path:
+        return self._array_path(level) / f"c.{t}.{index}.0.0"
 
     def write_slab(self, t: int, index: int, levels: Sequence[np.ndarray]) -> list[Path]:
-        """Write the slab's `pyramid`, and return the shards."""
-        writes = []
+        """Write the slab's `pyramid` durably, and return the shards."""
+        shards = [self._shard_path(level, t, index) for level in range(len(levels))]
         for level, values in enumerate(levels):
-            array = open_array(self._array_path(level))
-            start = index * array.chunk_layout.write_chunk.shape[1]
-            target = array[t, start : start + len(values)]
-            writes.append(target.write(values, can_reference_source_data_indefinitely=True))
-        for write in writes:
-            write.result()
-        return [self._array_path(level) / f"c.{t}.{index}.0.0" for level in range(len(levels))]
+            if self._is_label:
+                array = open_array(self._array_path(level))
+                start = index * array.chunk_layout.write_chunk.shape[1]
+                target = array[t, start : start + len(values)]
+                target.write(values, can_reference_source_data_indefinitely=True).result()
+            else:
+                _write_plain_shard(shards[level], values)
+        return shards
 
-    def read(self, t: int, z: Any = slice(None), level: int = 0) -> np.ndarray:
-        return open_array(self._array_path(level))[t, z].read().result()
+    def read(self, t: int, z: slice = slice(None), level: int = 0) -> np.ndarray:
+        if self._is_label:
+            return open_array(self._array_path(level))[t, z].read().result()
+        sides, chunk, pieces = self._layout(self._shrinks[level])
+        wanted = range(sides[0])[z]
+        planes = np.empty((len(wanted), pieces[1], chunk[1], pieces[2], chunk[2]), np.float32)
+        for plane, row in zip(planes, wanted, strict=True):
+            index, inside = divmod(row, chunk[0] * pieces[0])
+            tiles = np.memmap(
+                self._shard_path(level, t, index), "<f4", "r", shape=(*pieces, *chunk)
+            )
+            plane[...] = tiles[inside // chunk[0], :, :, inside % chunk[0]].swapaxes(1, 2)
+        return planes.reshape(len(wanted), pieces[1] * chunk[1], -1)[:, : sides[1], : sides[2]]
 
     def level_near(self, side: int) -> tuple[int, int]:
         """The coarsest level that is still `side` pixels across, and how much it shrinks z."""
         level = int(np.clip(np.log2(max(self.shape[2:]) / side), 0, len(self._factors)))
         return level, int(np.prod([factors[0] for factors in self._factors[:level]]))
+
+
+def _write_plain_shard(path: Path, tiles: np.ndarray) -> None:
+    """An uncompressed shard is its chunks, then each one's offset and length.
+
+    Zarr libraries copy the slab several times on the way, which costs more than reconstructing it.
+    """
+    length = tiles[0, 0, 0].nbytes
+    offsets = np.arange(0, tiles.nbytes, length)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(tiles.astype("<f4", copy=False).data)
+        file.write(np.stack([offsets, np.full_like(offsets, length)], axis=1).astype("<u8").data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _write_group(path: Path, attributes: dict[str, Any]) -> None:
@@ -148,6 +198,8 @@ def _write_group(path: Path, attributes: dict[str, Any]) -> None:
 
 def open_array(path: Path) -> Any:
     """Empty shards are stored too, so that a missing one always means lost work."""
+    import tensorstore  # It takes most of a second, and `reconstruct` does without it.
+
     spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{path}/"}}
     return tensorstore.open(spec | {"store_data_equal_to_fill_value": True}, open=True).result()
 

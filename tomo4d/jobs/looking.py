@@ -145,7 +145,7 @@ def _draw(made: Recipe, step: float, out: Path) -> None:
     def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
         def make(xp: Any) -> list[np.ndarray]:
             sinograms = variant.sinograms(given, one, xp)[0]
-            return [to_host(sinograms[0]), to_host(variant.volume(sinograms)[0])]
+            return [to_host(sinograms[0].copy()), to_host(variant.volume(sinograms)[0])]
 
         return device.compute(make)
 

@@ -13,4 +13,6 @@ def halve(slab: Array, factors: tuple[int, ...]) -> Array:
         if slab.shape[axis] % 2:
             slab = xp.concatenate([slab, slab[(*before, slice(-1, None))]], axis)
         slab = slab[(*before, slice(0, None, 2))] + slab[(*before, slice(1, None, 2))]
-    return slab * 0.5 ** factors.count(2)
+    if 2 in factors:
+        slab *= 0.5 ** factors.count(2)
+    return slab

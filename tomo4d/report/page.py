@@ -15,7 +15,8 @@ _SIDE = 400
 
 def _middle_slice(image: Image, t: int) -> np.ndarray:
     level, shrink = image.level_near(_SIDE)
-    return image.read(t, image.shape[1] // 2 // shrink, level)
+    z = image.shape[1] // 2 // shrink
+    return image.read(t, slice(z, z + 1), level)[0]
 
 
 def render_report(

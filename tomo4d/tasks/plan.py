@@ -21,7 +21,7 @@ from tomo4d.tasks.survey import survey
 
 MAX_FRAMES = 100_000
 _OFFSET_AXIS = 0.1  # of the detector's width, from its middle
-_SLAB_VOXELS = 1 << 25
+_SLAB_VOXELS = 1 << 24
 
 
 class Frame(NamedTuple):

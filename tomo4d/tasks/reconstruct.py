@@ -51,9 +51,10 @@ class Recipe:
         return self.corrections.sinograms(stack, heights, self._binned(self.center)), repaired
 
     def volume(self, sinograms: Array) -> Array:
+        """It scales `sinograms` in place."""
         # Per millimetre or per unbinned pixel, so that binning leaves the values as they are.
         if (length := self.grid.voxel_size_mm or self.grid.bin) != 1:
-            sinograms = sinograms * np.float32(1 / length)
+            sinograms *= np.float32(1 / length)
         return self.method(sinograms, self.exposure.angles, self._binned(self.center))
 
     def slices(self, slices: slice) -> np.ndarray:

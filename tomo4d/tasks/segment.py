@@ -132,9 +132,7 @@ def _segment_slab(
         counts = [int(xp.count_nonzero(labels == index)) for index in range(len(values))]
         if values[-1] != len(values) - 1 or values[0]:
             labels = xp.asarray(values)[labels]
-        return [
-            device.download(xp.ascontiguousarray(level)) for level in image.pyramid(labels)
-        ], counts
+        return [device.download(level) for level in image.pyramid(labels)], counts
 
     levels, counts = device.compute(label)
     return Done({"counts": counts}, image.write_slab(t, index, levels))

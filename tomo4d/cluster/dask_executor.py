@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any
 
+import dask
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
@@ -30,6 +31,8 @@ class DaskExecutor:
     @staticmethod
     def _start_local(stack: ExitStack, _: str, wanted_device: str) -> tuple[Client, Resources]:
         """Threads, because the kernels release the GIL: one copy of torch, the plans and the GPU."""
+        # Its sampling profiler would take the GIL a hundred times a second.
+        stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
         cluster = LocalCluster(
             n_workers=1, threads_per_worker=2 * thread_count(), processes=False, memory_limit=0,
             host=_LOOPBACK, protocol="tcp://", scheduler_port=0, silence_logs=logging.CRITICAL,

@@ -14,7 +14,7 @@ _USABLE_MEMORY = 0.7
 _TICK_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Dask names a task by its repr, which would list every image.
 class _OnWorker:
     work: Callable[[], Any]
     device: str

@@ -11,6 +11,7 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.hdf5 import backing, open_hdf5, text
 from tomo4d.io.scans import units
+from tomo4d.io.scans.hdf5_direct import read_directly
 from tomo4d.io.scans.scan import MAX_IMAGES, Images, Scan, check_stack
 from tomo4d.settings.tomography import ScanSettings
 
@@ -27,9 +28,12 @@ class Hdf5Stack:
     stored_axes: tuple[int, ...]  # which of (image, row, column) the dataset's axes are
 
     def read(self, images: slice, rows: slice, out: np.ndarray) -> None:
+        usual = self.stored_axes == (0, 1, 2)
+        if usual and read_directly(self.files[0], self.dataset, images, rows, out, self.dtype):
+            return
         selection = tuple((images, rows, slice(None))[axis] for axis in self.stored_axes)
         with open_hdf5(self.files[0]) as file:
-            if self.stored_axes == (0, 1, 2):
+            if usual:
                 file[self.dataset].read_direct(out, selection)
             else:
                 values = file[self.dataset][selection]

@@ -25,7 +25,7 @@ def normalise(counts: Array, dark: Array, flats: Array, mixture: np.ndarray) -> 
     response = xp.where(alive, response, xp.nan)
     if response.shape[1] > 1:
         response = xp.asarray(mixture, xp.float32) @ response
-    transmission = xp.subtract(counts, dark[:, None], dtype=xp.float32, order="C")
+    transmission = xp.subtract(counts, dark[:, None], out=xp.empty(counts.shape, xp.float32))
     transmission /= response
     return transmission
 

@@ -101,4 +101,4 @@ def speed():
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "CuPy", cupy.__version__, "torch", torch.__version__)
     parts = [{"check": check, "speed": speed}[name] for name in sys.argv[1:] or ["check", "speed"]]
-    sys.exit(not all([part() for part in parts]))
+    sys.exit(sum(not part() for part in parts))

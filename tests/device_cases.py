@@ -9,8 +9,8 @@ from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.corrections.flat_field import flat_mixture
 from tomo4d.kernels.corrections.paganin import paganin
 from tomo4d.kernels.methods import Method
-from tomo4d.kernels.pyramid import halve
 from tomo4d.kernels.projector import projector_for
+from tomo4d.kernels.pyramid import halve
 from tomo4d.kernels.upsample import upsample
 from tomo4d.simulate.pin import Pin
 

@@ -115,7 +115,7 @@ def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
     plan = make_plan(settings, [labels] if labels else [])
     described = manifest.describe(job, settings, plan)
     manifest.check_fits(workspace.root, workspace.manifest(), described)
-    kind = (
+    kind: Callable[..., Run] = (
         partial(LabelledRun, labelling=plan_labelling(settings, plan))
         if isinstance(settings, RunSettings)
         else Run
@@ -137,7 +137,7 @@ def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
             given if job == "reconstruct" else stored.get("given_to_reconstruct", {})
         )
         described["device"] = workers.resources.device
-        reference = plan.references and Progress("reference", plan.references)
+        reference = Progress("reference", plan.references) if plan.references else None
         current = kind(
             settings,
             plan,

@@ -33,7 +33,7 @@ def angle_weights(angles: np.ndarray, period: float = np.pi) -> np.ndarray:
     gaps[gaps.argmax()] -= missing_wedge(angles, period)
     shares = (gaps + np.roll(gaps, 1)) / 2
     # Number the runs of equal angles; the last run may continue the first.
-    run = np.cumsum(np.roll(gaps, 1) > _SAME_ANGLE)
+    run = np.cumsum((np.roll(gaps, 1) > _SAME_ANGLE).astype(int))
     run %= max(run[-1], 1)
     weights = np.empty(len(angles))
     weights[order] = (np.bincount(run, shares) / np.bincount(run))[run]

@@ -14,8 +14,9 @@ import numpy as np
 Array: TypeAlias = Any  # A NumPy or CuPy array; CuPy ships no type stubs.
 Item = TypeVar("Item")
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
+_CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
@@ -43,7 +44,7 @@ def to_host(array: Array) -> np.ndarray:
 def thread_count() -> int:
     """Threads a kernel may use: the innermost `limit_threads`, OMP_NUM_THREADS, or every core."""
     from_environment = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    return _thread_limit.get() or int(from_environment or 0) or numba.config.NUMBA_NUM_THREADS
+    return _thread_limit.get() or int(from_environment or 0) or _CORES
 
 
 @contextmanager

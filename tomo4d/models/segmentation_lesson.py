@@ -55,7 +55,7 @@ class SegmentationLesson:
 
     def batch(self, random: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Every class gets an equal share of the patches, however few voxels it has."""
-        first = random.integers(self.examples.classes)
+        first = int(random.integers(self.examples.classes))
         patches = [self._patch((first + n) % self.examples.classes, random) for n in range(_BATCH)]
         images, labels = (np.stack(part) for part in zip(*patches, strict=True))
         gain = 1 + GAIN_RANGE * random.uniform(-1, 1, (_BATCH, 1, 1, 1)).astype(np.float32)

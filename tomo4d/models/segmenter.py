@@ -24,10 +24,11 @@ class Segmenter:
     def __init__(self, network: CompactNet, offset: float, scale: float, device: str) -> None:
         self.offset, self.scale, self.device = offset, scale, device
         self.dtype = torch.float16 if device == "cuda" else torch.float32
-        self.network: Any = copy.deepcopy(network).eval()
-        for unit in [module for module in self.network.modules() if isinstance(module, Unit)]:
+        self.network = copy.deepcopy(network).eval()
+        units: list[Any] = [part for part in self.network.modules() if isinstance(part, Unit)]
+        for unit in units:
             unit[0] = fuse_conv_bn_eval(unit[0], unit.pop(1))
-        self.network.to(device, self.dtype, memory_format=torch.channels_last)
+        self.network.to(device, self.dtype).to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def label(self, slab: np.ndarray | torch.Tensor) -> torch.Tensor:

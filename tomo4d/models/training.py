@@ -13,6 +13,7 @@ from tomo4d.kernels.arrays import thread_count
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.05
 _CHECKPOINT_SECONDS = 30.0
+_STEPS_PER_REPORT = 10
 
 
 class Lesson(Protocol):
@@ -47,7 +48,7 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = lesson.network()
-    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network.to(device).to(memory_format=torch.channels_last).train()
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     first = 0
     if checkpoints and (state := checkpoints.load()):
@@ -65,7 +66,8 @@ def train(
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            progress((step + 1) / steps)
+            if step % _STEPS_PER_REPORT == 0:
+                progress(step / steps)
             if checkpoints and time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
                 parts = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
                 checkpoints.save({"step": step + 1, **parts})

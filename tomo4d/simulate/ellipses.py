@@ -63,4 +63,7 @@ def discs(size: int, fill: float = 0.9, value: float = 0.01) -> list[Ellipse]:
         (-0.45, -0.1, 0.15, -0.7),
         (0.5, -0.45, 0.06, 1),
     ]
-    return [Ellipse(*(radius * np.array([x, y, r, r])), value * step) for x, y, r, step in layout]
+    return [
+        Ellipse(radius * x, radius * y, radius * r, radius * r, value * step)
+        for x, y, r, step in layout
+    ]

@@ -83,8 +83,9 @@ def recipe(run: Run, part: Progress, number: int, thinned: np.ndarray | None = N
     frame, found = part.series.frames[number], part.alignments[number]
     source = part.sources[frame.scan]
     dense = part is run.reference and thinned is None
+    rows, columns = (slice(side.start, side.stop) for side in grid.box[1:])
     method = Method(
-        settings.method, grid.size, tuple(slice(side.start, side.stop) for side in grid.box[1:]),
+        settings.method, grid.size, (rows, columns),
         settings.iterations, 1 if dense else upsampling(run, run.plan.series.projections), settings.interpolation,
         part.series.offset_axis is not None, found.wide_sample,
     )  # fmt: skip

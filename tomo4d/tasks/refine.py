@@ -1,6 +1,7 @@
 """The stage that makes labels consistent in time."""
 
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 
@@ -82,6 +83,10 @@ def _fit(source: Image, values: np.ndarray) -> Done:
     )
 
 
+def _decode(chains: np.ndarray, tables: hmm.Hmm, xp: ModuleType) -> np.ndarray:
+    return device.download(decode(xp.asarray(chains), *tables))
+
+
 def _refine_slab(
     source: Image, image: Image, values: np.ndarray, tables: hmm.Hmm, index: int
 ) -> Done:
@@ -89,9 +94,7 @@ def _refine_slab(
     gained, changed, files = np.zeros((len(chains), len(values)), np.int64), 0, []
     for part in batches(len(where), max(_DECODED_LABELS // len(chains), 1)):
         before = chains[:, part]
-        after = device.compute(
-            lambda xp, seen=before: device.download(decode(xp.asarray(seen), *tables))
-        )
+        after = device.compute(partial(_decode, before, tables))
         t, chain = np.nonzero(before != after)
         np.add.at(gained, (t, after[t, chain]), 1)
         np.add.at(gained, (t, before[t, chain]), -1)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
-
 import numpy as np
 
 from tomo4d.errors import InputError

@@ -1,0 +1,34 @@
+import os
+import shutil
+
+import pytest
+
+import tomo4d
+from tests.scans import rebuilt, write_nxtomo
+from tomo4d.jobs.simulation import pin_settings, simulate_job
+from tomo4d.settings.tomography import SimulateSettings
+
+os.environ.pop("PREFECT_API_URL", None)
+STEPS = 150
+
+
+@pytest.fixture(scope="session")
+def clean(tmp_path_factory):
+    """The volume from the plainest file of the default sample."""
+    return rebuilt(write_nxtomo(tmp_path_factory.mktemp("clean") / "scan.nxs"))
+
+
+@pytest.fixture(scope="session")
+def pin(tmp_path_factory):
+    settings = {"columns": 96, "rows": 12, "frames": 6, "reference_projections": 192, "seed": 11}
+    return simulate_job(SimulateSettings(out=str(tmp_path_factory.mktemp("pin")), **settings))
+
+
+@pytest.fixture(scope="session")
+def labelled(pin, tmp_path_factory):
+    return tomo4d.run(**pin_settings(pin, tmp_path_factory.mktemp("labelled")), steps=STEPS)
+
+
+@pytest.fixture
+def labelled_copy(labelled, tmp_path):
+    return shutil.copytree(labelled, tmp_path / "copy")

@@ -1,0 +1,190 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from typing import get_args
+
+import hdf5plugin
+import numpy as np
+import psutil
+import pytest
+from distributed import LocalCluster
+
+from tests.conftest import STEPS
+from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
+from tests.test_outputs import IMAGES
+from tomo4d.cli import main
+from tomo4d.cluster.dask_executor import DaskExecutor
+from tomo4d.kernels.methods import METHODS
+from tomo4d.settings.tomography import RunSettings
+
+
+def python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+    )
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    def run(line):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["tomo4d", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_help_and_kernels_import_nothing_heavy():
+    check = "import sys, {}; print(*(m for m in {} if m in sys.modules))"
+    assert not python(
+        "-c", check.format("tomo4d.cli", ("numpy", "torch", "prefect"))
+    ).stdout.strip()
+    bare = "tomo4d.kernels.verbs, tomo4d.models.segmentation_lesson"
+    assert python(
+        "-c", check.format(bare, ("torch", "pydantic", "dask", "h5py", "cupy"))
+    ).stdout.split() == ["torch"]
+
+
+def test_every_method_can_be_chosen():
+    assert set(get_args(RunSettings.model_fields["method"].annotation)) == set(METHODS)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("reconstruct none.nxs -o out", "none.nxs does not exist"),
+        ("reconstruct cut.nxs -o out", "is cut off"),
+        ("reconstruct empty.nxs -o out", "cannot be read as HDF5"),
+        ("reconstruct full/thesis.txt -o out", "is not a scan"),
+        ("reconstruct bare.nxs -o out", "--angles"),
+        ("reconstruct s.nxs", "-o OUT is required"),
+        ("reconstruct s.nxs -o full", "already holds something else"),
+        ("reconstruct s.nxs -o s.nxs", "already holds something else"),
+        ("reconstruct s.nxs -o out --method gridrek", "'fbp' or 'cgls'"),
+        ("reconstruct s.nxs -o out --rows 2-3", "write A:B"),
+        ("reconstruct s.nxs -o out --rows 1:9", "outside the volume"),
+        ("reconstruct s.nxs -o out --frames 3:4", "there are 1 time points"),
+        ("reconstruct s.nxs -o out --center 300", "off the detector"),
+        ("reconstruct s.nxs -o out --config typo.yaml", "Did you mean 'center'"),
+        ("run s.nxs -o out", "--labels VOLUME"),
+        ("run s.nxs -o out --labels small.npy", "--reference"),
+        (
+            "run s.nxs -o out --reference r.nxs --labels small.npy",
+            "(2, 8, 8), but the volumes have (3, 128, 128)",
+        ),
+        ("run s.nxs -o out --classes 2 --class-names a,b,c", "3 names for 2 classes"),
+        ("run s.nxs -o out --model full", "is not a model"),
+        ("demo -o full", "already holds something else"),
+        ("preview s.nxs -o full", "already holds something else"),
+        ("simulate -o full", "already holds something else"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(command, tmp_path, line, message):
+    scan = write_nxtomo(tmp_path / "s.nxs").read_bytes()
+    write_nxtomo(tmp_path / "bare.nxs", counts(), None)
+    np.save(tmp_path / "small.npy", np.ones((2, 8, 8)))
+    (tmp_path / "full").mkdir()
+    files = {
+        "r.nxs": scan,
+        "cut.nxs": scan[:50_000],
+        "empty.nxs": b"",
+        "full/thesis.txt": b"mine",
+        "typo.yaml": b"centre: 60",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    before = sorted(tmp_path.rglob("*"))
+    code, text = command(line)
+    assert (code, text.count("Error:")) == (2, 1)
+    assert message in text
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_options_win_over_the_file_and_negative_angles_parse(command, tmp_path):
+    write_nxtomo(tmp_path / "s.nxs")
+    (tmp_path / "c.yaml").write_text("scans: s.nxs\nout: out\nrows: 0:2\nbin: 2\nprefect: no\n")
+    assert (
+        command("reconstruct --config c.yaml --bin 1 --angles -90:89 --no-remove-stripes")[0] == 0
+    )
+    settings = manifest(tmp_path / "out")["settings"]
+    assert [settings[name] for name in ("rows", "bin", "angles", "remove_stripes")] == [
+        "0:2",
+        1,
+        "-90:89",
+        False,
+    ]
+
+
+def test_inspect_speaks_plainly(command, pin):
+    code, text = command(f"inspect {pin / 'series.nxs'}")
+    center = json.loads((pin / "simulation.json").read_text())["center"]
+    assert code == 0
+    assert "6 time points of 24 projections, over 30 s" in text
+    assert float(text.split("centre is column ")[1].split()[0]) == pytest.approx(center, abs=0.15)
+
+
+def test_a_run_through_prefect_equals_a_direct_run(pin, labelled, tmp_path):
+    inputs = [
+        pin / "series.nxs",
+        "--reference",
+        pin / "reference.nxs",
+        "--labels",
+        pin / "labels.tif",
+    ]
+    done = python("-m", "tomo4d", "run", *inputs, "--steps", STEPS, "-o", tmp_path, "--prefect")
+    assert done.returncode == 0, done.stderr
+    assert "Prefect server" in done.stderr
+    assert "Traceback" not in done.stderr
+    for name in IMAGES:
+        assert np.array_equal(stored(tmp_path, name), stored(labelled, name))
+
+
+def test_an_unreachable_prefect_server_is_a_clear_error(tmp_path):
+    with socket.socket() as taken:  # Bound but not listening, so nothing else can answer there.
+        taken.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{taken.getsockname()[1]}/api"
+        scan = write_nxtomo(tmp_path / "s.nxs")
+        done = python(
+            "-m",
+            "tomo4d",
+            "reconstruct",
+            scan,
+            "-o",
+            tmp_path / "out",
+            PREFECT_API_URL=url,
+            PREFECT_HOME=str(tmp_path / "home"),
+        )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "--no-prefect" in done.stderr
+
+
+def test_the_local_cluster_listens_on_loopback_only():
+    with closing(DaskExecutor("local", "cpu")):
+        listening = {
+            c.laddr.ip for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN
+        }
+    assert listening == {"127.0.0.1"}
+
+
+def test_worker_processes_read_plugin_compression_and_agree(tmp_path):
+    degrees = np.arange(90) * 6.0
+    images = counts(degrees, rows=70, seed=0)
+    packed = write_nxtomo(
+        tmp_path / "s.nxs", images, degrees, chunks=(1, 70, 128), **hdf5plugin.Bitshuffle()
+    )
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, protocol="tcp://", **loopback) as cluster:
+        found = rebuilt(packed, cluster=cluster.scheduler_address)
+    assert np.array_equal(found, rebuilt(write_nxtomo(tmp_path / "plain.nxs", images, degrees)))

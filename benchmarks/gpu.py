@@ -90,6 +90,11 @@ def speed():
     rate = 0.1 / gpu_time(lambda: tomo4d.viterbi(chains, *hmm_tables()))
     report("viterbi, 21 frames, 4 states", f"{rate:.2f} G chains/s", "at least 2", rate >= 2)
 
+    on_host, angles = np.random.default_rng(0).random((64, 2048, 2048), np.float32), half_turn(2048)
+    on_host = np.tile(on_host, (8, 1, 1))
+    seconds = gpu_time(lambda: tomo4d.fbp(cupy.asarray(on_host), angles).get(), 1)
+    report("fbp host to host with plain copies, 512 × 2048 × 2048", f"{seconds:.2f} s")
+
     segmenter = Segmenter(CompactNet(4), 0, 1, "cuda")
     for depth, size in (128, 512), (16, 2560):
         slab = torch.rand((depth + 6, size, size), device="cuda")

@@ -140,7 +140,7 @@ def series(folder, columns=2560, rows=512):
     ]
     seconds = command("run", *inputs, "--roi", f"0:{rows},{side},{side}", out=out)
     report(f"run, 21 × 91 angles × {columns} columns, {rows}³ box", f"{seconds:.0f} s")
-    refined = open_array(out / "volumes.ome.zarr/labels/refined/s0/image")
+    refined = open_array(out / "volumes.ome.zarr/labels/refined/s0")
     counts = sum(
         confusion(pin.labels(times[t]), refined[t, :64].read().result(), 4) for t in (5, 10, 15)
     )

@@ -70,7 +70,7 @@ def recorded():
 
 def corrections(settings, xp):
     stack, repaired = settings.clean(recorded(), xp)
-    assert repaired == {"blank": 4, "dead": 119 + 1, "zingers": 2}, repaired
+    assert repaired == {"blank": 4, "dead": 119, "zingers": 2}, repaired
     return settings.sinograms(stack, np.arange(4 // settings.bin), 149.5 / settings.bin)
 
 

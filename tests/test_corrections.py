@@ -155,7 +155,7 @@ def test_paganin_reaches_across_slabs(tmp_path):
     retrieved = rebuilt(scan, paganin=100, energy=20, distance=50, **settings)
     profile = retrieved[0, 32:128].mean(axis=(1, 2))
     assert profile - profile.mean() == pytest.approx(
-        0.513 * (plain - plain.mean()), abs=0.02 * plain.std()
+        0.513 * (plain - plain.mean()), abs=0.02 * float(plain.std())
     )
     part = rebuilt(
         scan, tmp_path / "part", rows="60:70", paganin=100, energy=20, distance=50, **settings

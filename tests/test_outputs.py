@@ -39,10 +39,10 @@ def test_other_readers_validate_and_open_every_image(labelled, name):
     image = ngff.from_ngff_zarr(labelled / name, validate=True).images[0]
     assert list(image.dims) == ["t", "z", "y", "x"]
     assert image.scale["x"] == pytest.approx(500 / (0.8 * 96))
-    assert np.array_equal(image.data, stored(labelled, name))
-    assert np.array_equal(
-        xarray.open_zarr(labelled / name / "s0", consolidated=False).image, image.data
-    )
+    assert np.array_equal(image.data.compute(), stored(labelled, name))
+    level = {"drop_variables": ["s1"]} if "labels" in name else {"group": "s0"}
+    (array,) = xarray.open_zarr(labelled / name, consolidated=False, **level).values()
+    assert np.array_equal(array.values, stored(labelled, name))
 
 
 def test_open_gives_every_image_with_coordinates(labelled):

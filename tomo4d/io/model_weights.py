@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -16,9 +15,7 @@ from tomo4d.models.compact_net import CompactNet
 def save_model(folder: Path, network: CompactNet, card: ModelCard) -> list[Path]:
     # The card goes last, so that a kill never leaves it beside another model's weights.
     (folder / CARD).unlink(missing_ok=True)
-    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    with replacing(folder / WEIGHTS) as partial:
-        partial.write_bytes(safetensors.torch.save(weights))
+    _write_tensors(folder / WEIGHTS, network.state_dict())
     write_json(folder / CARD, card.model_dump())
     return [folder / WEIGHTS, folder / CARD]
 
@@ -36,13 +33,13 @@ def load_network(folder: Path, card: ModelCard) -> CompactNet:
 class CheckpointFile:
     path: Path
 
-    def load(self) -> dict[str, Any] | None:
-        return (
-            torch.load(self.path, map_location="cpu", weights_only=True)
-            if self.path.exists()
-            else None
-        )
+    def load(self) -> dict[str, torch.Tensor] | None:
+        return safetensors.torch.load(self.path.read_bytes()) if self.path.exists() else None
 
-    def save(self, state: dict[str, Any]) -> None:
-        with replacing(self.path) as partial:
-            torch.save(state, partial)
+    def save(self, tensors: dict[str, torch.Tensor]) -> None:
+        _write_tensors(self.path, tensors)
+
+
+def _write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(safetensors.torch.save({n: t.contiguous() for n, t in tensors.items()}))

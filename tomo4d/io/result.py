@@ -10,6 +10,14 @@ from tomo4d.io.store import attributes_of
 from tomo4d.io.workspace import Workspace
 
 
+def _finest_level(image: Path) -> xarray.DataArray:
+    attributes = attributes_of(image)
+    finest, *coarser = (image / d["path"] for d in attributes["ome"]["multiscales"][0]["datasets"])
+    others = [path.name for path in coarser if path.parent == finest.parent]
+    group = xarray.open_zarr(finest.parent, consolidated=False, drop_variables=others)
+    return group[finest.name].assign_attrs(attributes["tomo4d"])
+
+
 def open(out: str | Path) -> xarray.Dataset:
     """`volumes`, and `segmentation`, `refined` and `reference` where they exist, with coordinates."""
     root = Path(out).expanduser()
@@ -24,12 +32,7 @@ def open(out: str | Path) -> xarray.Dataset:
         if "classes" in manifest
     }
     paths |= {"reference": root / "reference.ome.zarr"} if manifest["reference_center"] else {}
-    arrays = {
-        name: xarray.open_zarr(path / "s0", consolidated=False)["image"].assign_attrs(
-            attributes_of(path)["tomo4d"]
-        )
-        for name, path in paths.items()
-    }
+    arrays = {name: _finest_level(path) for name, path in paths.items()}
     if "reference" in arrays:
         arrays["reference"] = arrays["reference"].rename(t="scan")
     multiscale = attributes_of(volumes)["ome"]["multiscales"][0]

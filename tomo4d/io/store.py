@@ -1,7 +1,7 @@
 """OME-Zarr 0.5 images (t, z, y, x). A shard is one slab of one time point, so it has one writer.
 
-Every level of the pyramid has a group of its own, because xarray refuses arrays that share axis
-names but not sizes.
+Every level of an image has a group of its own, because xarray refuses arrays that share axis names
+but not sizes. Labels' levels do not, because the ome-zarr-models validator cannot follow them there.
 """
 
 import os
@@ -21,7 +21,7 @@ MOST_HALVINGS = 4  # Slabs are a multiple of 2⁴ deep, so each makes its own pa
 _SMALLEST_SIDE = 512
 _CHUNK = (8, 256, 256)
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_ZSTD = {"name": "zstd", "configuration": {"level": 1}}
+_ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Image:
         """Write the metadata. Shards that are already there are kept."""
         datasets, is_label = [], self._is_label
         for level, shrink in enumerate(self._shrinks):
-            _write_group(self.path / f"s{level}", {})
+            if not is_label:
+                _write_group(self._array_path(level).parent, {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
             step = np.array([1, *shrink])
             # A mean sits in the middle of its voxels; a label is that of the first one.
@@ -68,7 +69,8 @@ class Image:
                 {"type": "scale", "scale": step * np.array(self.scale, float)},
                 {"type": "translation", "translation": np.array(self.origin, float) + offset},
             ]
-            datasets.append({"path": f"s{level}/image", "coordinateTransformations": transforms})
+            path = self._array_path(level).relative_to(self.path).as_posix()
+            datasets.append({"path": path, "coordinateTransformations": transforms})
         kinds = zip(
             AXES, ["time"] + 3 * ["space"], [self.units[0]] + 3 * [self.units[1]], strict=True
         )
@@ -124,7 +126,7 @@ class Image:
         }
 
     def _array_path(self, level: int) -> Path:
-        return self.path / f"s{level}" / "image"
+        return self.path / (f"s{level}" if self._is_label else f"s{level}/image")
 
     def pyramid(self, slab: Array) -> Iterator[Array]:
         """What `write_slab` takes, made on the slab's device: every level, cut into chunks if float."""

@@ -80,10 +80,8 @@ def score(folder: Path, out: Path) -> dict[str, dict[str, Any]]:
         "copying the reference": np.broadcast_to(
             tifffile.imread(folder / scans.LABELS), truth.shape
         ),
-        "each time point on its own": open_array(labels / "segmentation" / "s0" / "image")
-        .read()
-        .result(),
-        "refined in time": open_array(labels / "refined" / "s0" / "image").read().result(),
+        "each time point on its own": open_array(labels / "segmentation" / "s0").read().result(),
+        "refined in time": open_array(labels / "refined" / "s0").read().result(),
     }
     counts = {name: confusion(truth, found, len(CLASS_NAMES)) for name, found in candidates.items()}
     return {

@@ -39,8 +39,13 @@ def label_by_level(volume: np.ndarray, classes: int) -> np.ndarray:
     volume = smoothed(volume, 1)
     # Edges would otherwise count as a class of their own between their two sides.
     slope = np.hypot(*np.gradient(volume, axis=(1, 2)))
-    levels = class_levels(volume[slope <= np.quantile(_sample(slope), 0.8)], classes)
-    return np.digitize(volume, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
+    flat = slope <= np.quantile(_sample(slope), 0.8)
+    levels = class_levels(volume[flat], classes)
+    low, high = (
+        extreme(volume, (1, 5, 5)) for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
+    sharpened = np.where(flat, volume, np.where(high - volume < volume - low, high, low))
+    return np.digitize(sharpened, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
 
 
 def sample_level(slices: np.ndarray) -> float:

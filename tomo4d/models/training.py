@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -27,9 +27,9 @@ class Lesson(Protocol):
 
 
 class Checkpoints(Protocol):
-    def load(self) -> dict[str, Any] | None: ...
+    def load(self) -> dict[str, torch.Tensor] | None: ...
 
-    def save(self, state: dict[str, Any]) -> None: ...
+    def save(self, tensors: dict[str, torch.Tensor]) -> None: ...
 
 
 def train(
@@ -50,11 +50,8 @@ def train(
         network = lesson.network()
     network.to(device).to(memory_format=torch.channels_last).train()
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    first = 0
-    if checkpoints and (state := checkpoints.load()):
-        network.load_state_dict(state["network"])
-        optimizer.load_state_dict(state["optimizer"])
-        first = state["step"]
+    saved = checkpoints.load() if checkpoints else None
+    first = _restore(saved, network, optimizer) if saved else 0
 
     saved_at = time.monotonic()
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
@@ -69,10 +66,32 @@ def train(
             if step % _STEPS_PER_REPORT == 0:
                 progress(step / steps)
             if checkpoints and time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-                parts = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
-                checkpoints.save({"step": step + 1, **parts})
+                checkpoints.save(_snapshot(step + 1, network, optimizer))
                 saved_at = time.monotonic()
     return network.eval()
+
+
+def _snapshot(
+    step: int, network: nn.Module, optimizer: torch.optim.Optimizer
+) -> dict[str, torch.Tensor]:
+    tensors = {"step": torch.tensor(step), **network.state_dict(prefix="network/")}
+    for name, parameter in network.named_parameters():
+        tensors |= {f"{name}/{kind}": value for kind, value in optimizer.state[parameter].items()}
+    return tensors
+
+
+def _restore(
+    saved: dict[str, torch.Tensor], network: nn.Module, optimizer: torch.optim.Optimizer
+) -> int:
+    network.load_state_dict({name: saved[f"network/{name}"] for name in network.state_dict()})
+    for name, parameter in network.named_parameters():
+        # The fused optimiser needs its moments laid out exactly as the parameter is.
+        moments = {
+            kind: torch.empty_like(parameter).copy_(saved[f"{name}/{kind}"])
+            for kind in ("exp_avg", "exp_avg_sq")
+        }
+        optimizer.state[parameter] = {"step": saved[f"{name}/step"].to(parameter.device), **moments}
+    return int(saved["step"])
 
 
 def _schedule(fraction: float) -> float:

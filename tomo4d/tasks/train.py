@@ -91,7 +91,7 @@ class _Training:
         trained = lesson.train_segmenter(
             lesson.Examples(volumes, np.searchsorted(needed, windows), labels, len(self.classes)),
             self.trained_on["steps"], self.trained_on["seed"], device.current(),
-            lambda attempt: CheckpointFile(self.checkpoints / f"{attempt}.pt"), self.permit.report,
+            lambda attempt: CheckpointFile(self.checkpoints / f"{attempt}.safetensors"), self.permit.report,
         )  # fmt: skip
         level = sample_level(volumes[0, :: -(-len(needed) // 8)])
         card = model_card.ModelCard(

@@ -38,10 +38,14 @@ class Corrections:
         if recorded.mixture is not None:
             dark, flats = xp.asarray(recorded.dark), xp.asarray(recorded.flats)
             stack = flat_field.normalise(stack, dark, flats, recorded.mixture)
-            blank = flat_field.repair_blank_lines(stack)
-            found = {"blank": blank, "dead": flat_field.repair(stack)}
+            blank = flat_field.blank_lines(stack)
+            found = {"blank": xp.flatnonzero(blank) * stack.shape[2]}
+            if found["blank"].size:  # Filled in last, so that no zinger is copied into them.
+                stack[blank] = 1e-6
+            found["dead"] = flat_field.repair(stack)
             if self.zingers:
                 found["zingers"] = remove_zingers(stack)
+            flat_field.fill_lines(stack, blank)
         else:
             stack = stack.astype(xp.float32, order="C")
             found = {"dead": xp.flatnonzero(~xp.isfinite(stack))}

@@ -40,17 +40,21 @@ def repair(transmission: Array) -> Array:
     return bad
 
 
-def repair_blank_lines(transmission: Array) -> Array:
-    """Where the beam was off or a frame dropped, interpolate between projections. Returns where."""
+def blank_lines(transmission: Array) -> Array:
+    """(row, projection): where the beam was off or a frame was dropped."""
     xp = namespace(transmission)
     sample = xp.nan_to_num(transmission[..., :: max(transmission.shape[2] // 32, 1)])
     brightest = sample.max(axis=2)
-    blank = brightest < _BLANK * xp.median(brightest, axis=1, keepdims=True)
+    return brightest < _BLANK * xp.median(brightest, axis=1, keepdims=True)
+
+
+def fill_lines(transmission: Array, blank: Array) -> None:
+    """Interpolate between the projections before and after, in place."""
+    xp = namespace(transmission)
     for row in xp.flatnonzero(blank.any(axis=1)).tolist():
         columns = xp.ascontiguousarray(transmission[row].T)
         interpolate_over(columns, xp.flatnonzero(xp.broadcast_to(blank[row], columns.shape)), 1.0)
         transmission[row] = columns.T
-    return xp.flatnonzero(blank) * transmission.shape[2]
 
 
 def interpolate_over(stack: Array, holes: Array, empty: float) -> None:

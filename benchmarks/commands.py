@@ -77,7 +77,10 @@ def labels(folder, seed):
         refined["iou"][3],
         1 - refined["wrong"] / alone["wrong"],
     )
-    figure = f"{mean:.3f}, pores {rarest:.3f} (copying: {np.mean(copied['iou']):.3f}, {copied['iou'][3]:.3f})"
+    figure = (
+        f"{mean:.3f}, pores {rarest:.3f} (copying: {np.mean(copied['iou']):.3f},"
+        f" {copied['iou'][3]:.3f})"
+    )
     report(f"mean IoU, seed {seed}", figure, "0.90, rarest 0.75", mean >= 0.9 and rarest >= 0.75)
     report("  errors removed by refinement", f"{removed:.0%}", "at least 10%", removed >= 0.1)
 

@@ -39,9 +39,11 @@ def emulate(monkeypatch, folder):
 
         def run(grid, block, arguments):
             values = [
-                ctypes.c_void_p(a.ctypes.data)
-                if a.ndim
-                else {"i": ctypes.c_int64, "f": ctypes.c_float}[a.dtype.kind](a)
+                (
+                    ctypes.c_void_p(a.ctypes.data)
+                    if a.ndim
+                    else {"i": ctypes.c_int64, "f": ctypes.c_float}[a.dtype.kind](a)
+                )
                 for a in arguments
             ]
             for thread in range(grid[0] * block[0]):

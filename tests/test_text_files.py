@@ -53,7 +53,10 @@ def test_ambiguous_angle_lists_name_the_cause(tmp_path, text, message):
     "text",
     [
         "out: 007\nrows: 10:20\nremove_stripes: no\nprojections_per_frame: 24\nmethod: cgls\n",
-        "\ufeffMy settings\r\n\r\nOut: '007'\r\nrows: 10:20  \r\nremove-stripes: False\r\n--projections-per-frame:\t24\r\nmethod: CGLS\r\ncenter:\r\n",
+        (
+            "\ufeffMy settings\r\n\r\nOut: '007'\r\nrows: 10:20  \r\nremove-stripes:"
+            " False\r\n--projections-per-frame:\t24\r\nmethod: CGLS\r\ncenter:\r\n"
+        ),
     ],
 )
 def test_yaml_as_people_type_it(tmp_path, text):

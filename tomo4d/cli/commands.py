@@ -19,7 +19,10 @@ from tomo4d.settings import tomography as models
 PREFECT = click.Option(
     ["--prefect/--no-prefect"],
     default=None,
-    help="Run as a Prefect flow: on the server at PREFECT_API_URL, which is the default where that is set, or on a temporary one.",
+    help=(
+        "Run as a Prefect flow: on the server at PREFECT_API_URL, which is the default where that"
+        " is set, or on a temporary one."
+    ),
 )
 
 

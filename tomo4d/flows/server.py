@@ -54,5 +54,6 @@ def _check_reachable(url: str) -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise InputError(
-                f"The Prefect server at {url} cannot be reached ({error}). Start it, unset PREFECT_API_URL, or add --no-prefect."
+                f"The Prefect server at {url} cannot be reached ({error}). Start it, unset"
+                " PREFECT_API_URL, or add --no-prefect."
             )

@@ -112,7 +112,8 @@ def walk(
             count += len(group)
             if count > MAX_OBJECTS:
                 raise InputError(
-                    f"{root.file.filename} has over {MAX_OBJECTS:,} objects. Name the ones to use with --datasets."
+                    f"{root.file.filename} has over {MAX_OBJECTS:,} objects. Name the ones to use"
+                    " with --datasets."
                 )
             for name in group:
                 child = group.get(name)

@@ -147,7 +147,8 @@ def open_labels(location: str, shape: tuple[int, ...], ignored: int | None) -> L
     values = sorted(set().union(*census) - {ignored})
     if not 2 <= len(values) <= MAX_CLASSES:
         raise InputError(
-            f"The labels in {location} have {len(values)} classes; there must be 2 to {MAX_CLASSES}."
+            f"The labels in {location} have {len(values)} classes; there must be 2 to"
+            f" {MAX_CLASSES}."
         )
     counts = np.array([[plane[value] for value in values] for plane in census])
     return Labels(location, shape, values, counts, f"{content.hexdigest()}-{ignored}")
@@ -161,6 +162,7 @@ def _count(plane: np.ndarray, location: str) -> Counter[int]:
         or abs(values.astype(float)).max() >= 2**31
     ):
         raise InputError(
-            f"{location} does not look like labels: they must be whole numbers, with at most {MAX_CLASSES} different ones."
+            f"{location} does not look like labels: they must be whole numbers, with at most"
+            f" {MAX_CLASSES} different ones."
         )
     return Counter(dict(zip(values.astype(int).tolist(), counts.tolist(), strict=True)))

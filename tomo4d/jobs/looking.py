@@ -85,7 +85,8 @@ def inspect_job(settings: ScanSettings) -> str:
     )
     gigabytes = count * np.prod(grid.shape, dtype=float) * 4 * 8 / 7 / 1e9
     lines.append(
-        f"  volumes of {' × '.join(map(str, grid.shape))} voxels (z, y, x), in {run.manifest['value_unit']}, {gigabytes:.3g} GB in all"
+        f"  volumes of {' × '.join(map(str, grid.shape))} voxels (z, y, x), in"
+        f" {run.manifest['value_unit']}, {gigabytes:.3g} GB in all"
     )
     if factor > 1:
         lines.append(
@@ -110,8 +111,14 @@ def _contents(scan: Scan) -> list[str]:
     }
     return [
         f"{scan.path} ({scan.format})",
-        f"  {len(degrees)} projections of {rows} rows × {columns} columns, {scan.projections.dtype}",
-        f"  angles from {degrees[0]:.6g}° to {degrees[-1]:.6g}°, in steps of {np.median(abs(np.diff(degrees))):.4g}°",
+        (
+            f"  {len(degrees)} projections of {rows} rows × {columns} columns,"
+            f" {scan.projections.dtype}"
+        ),
+        (
+            f"  angles from {degrees[0]:.6g}° to {degrees[-1]:.6g}°, in steps of"
+            f" {np.median(abs(np.diff(degrees))):.4g}°"
+        ),
         f"  {len(scan.flats)} flats"
         + f" in {groups} groups" * (groups > 1)
         + f", {len(scan.darks)} darks",

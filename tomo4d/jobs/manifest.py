@@ -71,6 +71,6 @@ def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> Non
     same_box = all(stored["grid"][name] == wanted["grid"][name] for name in ("shape", "bin", "box"))
     if not same_box or stored["frames"] != wanted["frames"]:
         raise InputError(
-            f"{out} holds volumes of shape {tuple(stored['grid']['shape'])}, made with other --rows, --roi, "
-            "--bin or time points. Use the same ones, or choose another OUT."
+            f"{out} holds volumes of shape {tuple(stored['grid']['shape'])}, made with other"
+            " --rows, --roi, --bin or time points. Use the same ones, or choose another OUT."
         )

@@ -185,5 +185,6 @@ def _carry_labels_over(current: Run, stored: dict[str, Any]) -> None:
         current.manifest |= {name: stored[name] for name in ("classes", "hmm", "refined_voxels")}
     else:
         current.warn(
-            "The labels and tables in OUT come from earlier volumes. Repeat `tomo4d run` to renew them."
+            "The labels and tables in OUT come from earlier volumes. Repeat `tomo4d run` to renew"
+            " them."
         )

@@ -52,7 +52,10 @@ def find_center(sinogram: Array, angles: ArrayLike) -> float:
     stack, radians = _sinograms(sinogram, angles)
     estimate = centering.find_center(to_host(stack[:: -(-len(stack) // 32)]), radians)
     if not estimate.sure:
-        message = f"The centre {estimate.center:.2f} is unsure: its error is {estimate.error:.1f} columns."
+        message = (
+            f"The centre {estimate.center:.2f} is unsure: its error is {estimate.error:.1f}"
+            " columns."
+        )
         warnings.warn(message, stacklevel=2)
     return estimate.center
 

@@ -29,7 +29,10 @@ class ScanSettings(Settings):
     )
     angles: Location | None = Field(
         None,
-        description="FIRST:LAST, the first and last projection's angles in degrees, or a text file of angles.",
+        description=(
+            "FIRST:LAST, the first and last projection's angles in degrees, or a text file of"
+            " angles."
+        ),
     )
     angle_unit: Annotated[Literal["degrees", "radians"] | None, AnyCase] = Field(
         None, description="The unit of angles read from a file, if it gives none or a wrong one."
@@ -42,7 +45,10 @@ class ScanSettings(Settings):
     )
     datasets: Annotated[dict[DatasetRole, str], FromPairs] = Field(
         {},
-        description="For other HDF5 or MATLAB files: data=PATH, and any of flats, darks, angles, keys and times.",
+        description=(
+            "For other HDF5 or MATLAB files: data=PATH, and any of flats, darks, angles, keys and"
+            " times."
+        ),
     )
     sinograms: bool = Field(
         False, description="Each image is one row's sinogram, not a projection."
@@ -59,7 +65,10 @@ class ScanSettings(Settings):
     frame_step: int | None = Field(
         None,
         ge=1,
-        description="Projections from one time point's start to the next; fewer than in a time point gives sliding windows.",
+        description=(
+            "Projections from one time point's start to the next; fewer than in a time point gives"
+            " sliding windows."
+        ),
     )
     center: Annotated[float | None, OrAuto] = Field(
         None, description="The rotation axis's 0-based unbinned column. By default it is found."
@@ -75,7 +84,10 @@ class SliceSettings(ScanSettings):
     iterations: int = Field(20, ge=1, le=10_000, description="Iterations of cgls.")
     upsample: Annotated[Annotated[int, Field(ge=1, le=64)] | None, OrAuto] = Field(
         None,
-        description="Interpolate to this many times the projections; 1 is off. By default sparse scans are upsampled, unless they have a reference.",
+        description=(
+            "Interpolate to this many times the projections; 1 is off. By default sparse scans are"
+            " upsampled, unless they have a reference."
+        ),
     )
     interpolation: Annotated[Literal["linear", "cubic"], AnyCase] = Field(
         "linear", description="How to upsample."
@@ -107,7 +119,10 @@ class ReconstructSettings(SliceSettings):
     out: Location = Field(description="The folder for the results. A rerun continues in it.")
     reference: Locations = Field(
         [],
-        description="A dense scan from before or after the series. May be repeated; labels belong to the first.",
+        description=(
+            "A dense scan from before or after the series. May be repeated; labels belong to the"
+            " first."
+        ),
     )
     reference_angles: Location | None = Field(None, description="As --angles, for the reference.")
     reference_center: Annotated[float | None, OrAuto] = Field(

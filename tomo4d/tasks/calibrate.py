@@ -91,7 +91,8 @@ def calibrate(scan: Scan, folder: Path, most_images: int = MOST_IMAGES) -> Done:
         beams[place] = levels[good].mean() - dark_level
     if beams and max(beams.values()) <= 0.02 * abs(dark_level):
         raise InputError(
-            f"The flats of {scan.path} are no brighter than its darks. Give others with --flats and --darks."
+            f"The flats of {scan.path} are no brighter than its darks. Give others with --flats and"
+            " --darks."
         )
     kept = [place for place, beam in beams.items() if beam > _BEAM_OFF * max(beams.values())]
     warnings += [

@@ -66,8 +66,8 @@ def with_model_settings(settings: RunSettings) -> RunSettings:
     for name in settings.model_fields_set.intersection(_METHOD_SETTINGS):
         if getattr(settings, name) not in (None, getattr(trained, name)):
             raise InputError(
-                f"The model was trained with {name} = {getattr(trained, name)}, not {getattr(settings, name)}. "
-                "Use the same, or train a new model with --labels."
+                f"The model was trained with {name} = {getattr(trained, name)}, not"
+                f" {getattr(settings, name)}. Use the same, or train a new model with --labels."
             )
     return settings.model_copy(update={name: getattr(trained, name) for name in _METHOD_SETTINGS})
 
@@ -85,7 +85,8 @@ def conditions(settings: RunSettings, plan: Plan, upsample: int) -> Conditions:
 def plan_labelling(settings: RunSettings, plan: Plan) -> Labelling:
     if settings.labels_frame is not None and settings.labels_frame not in plan.series.chosen:
         raise InputError(
-            f"--labels-frame {settings.labels_frame} is not among the time points, {plan.series.chosen[0]} to {plan.series.chosen[-1]}."
+            f"--labels-frame {settings.labels_frame} is not among the time points,"
+            f" {plan.series.chosen[0]} to {plan.series.chosen[-1]}."
         )
     labels, folder, gain = None, None, 1.0
     if settings.model:
@@ -96,7 +97,8 @@ def plan_labelling(settings: RunSettings, plan: Plan) -> Labelling:
     else:
         if settings.labels and not plan.references and settings.labels_frame is None:
             raise InputError(
-                "--labels needs the scan they were painted on: give --reference SCAN, or --labels-frame T for a time point."
+                "--labels needs the scan they were painted on: give --reference SCAN, or"
+                " --labels-frame T for a time point."
             )
         if settings.labels:
             labels = open_labels(settings.labels, plan.grid.shape, settings.unlabelled)
@@ -106,7 +108,8 @@ def plan_labelling(settings: RunSettings, plan: Plan) -> Labelling:
         }
     if settings.class_names and len(settings.class_names) != len(known):
         raise InputError(
-            f"--class-names gives {len(settings.class_names)} names for {len(known)} classes, whose values are {list(known)}."
+            f"--class-names gives {len(settings.class_names)} names for {len(known)} classes, whose"
+            f" values are {list(known)}."
         )
     names = settings.class_names or known.values()
     return Labelling(
@@ -122,17 +125,18 @@ def _gain_for(card: ModelCard, plan: Plan) -> float:
     theirs, ours = card.trained_on.voxel_size_mm, plan.grid.voxel_size_mm
     if theirs and ours and abs(ours / theirs - 1) > 0.05:
         raise InputError(
-            f"The model was trained on a pixel size of {1000 * theirs:.4g} µm, but these voxels are {1000 * ours:.4g} µm. "
-            "Match it with --bin, or train a new model with --labels."
+            f"The model was trained on a pixel size of {1000 * theirs:.4g} µm, but these voxels are"
+            f" {1000 * ours:.4g} µm. Match it with --bin, or train a new model with --labels."
         )
     if not (theirs and ours) and card.trained_on.bin != plan.grid.bin:
         raise InputError(
-            f"The model was trained on another pixel size, with --bin {card.trained_on.bin}. Use the same, or train a new model with --labels."
+            f"The model was trained on another pixel size, with --bin {card.trained_on.bin}. Use"
+            " the same, or train a new model with --labels."
         )
     if plan.series.projections < 0.8 * card.trained_on.projections:
         raise InputError(
-            f"The model was trained on time points of {card.trained_on.projections} projections, and these have only "
-            f"{plan.series.projections}. Train a new model with --labels."
+            f"The model was trained on time points of {card.trained_on.projections} projections,"
+            f" and these have only {plan.series.projections}. Train a new model with --labels."
         )
     return (
         1.0

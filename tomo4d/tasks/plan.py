@@ -110,7 +110,8 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
     for scan in series.scans[1:] + (references.scans if references else []):
         if scan.projections.shape != first.projections.shape:
             raise InputError(
-                f"{scan.path} has {scan.projections.shape} pixels, but {first.path} has {first.projections.shape}. They must share one detector grid."
+                f"{scan.path} has {scan.projections.shape} pixels, but {first.path} has"
+                f" {first.projections.shape}. They must share one detector grid."
             )
         if (
             first.pixel_size_mm
@@ -118,7 +119,8 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
             and abs(scan.pixel_size_mm / first.pixel_size_mm - 1) > 0.01
         ):
             raise InputError(
-                f"{scan.path} and {first.path} give different pixel sizes. If one is wrong, set --pixel-size."
+                f"{scan.path} and {first.path} give different pixel sizes. If one is wrong, set"
+                " --pixel-size."
             )
     plan = Plan(series, references, _grid(series, references, settings))
     for scan in plan.scans:
@@ -161,11 +163,13 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
         if size := settings.projections_per_frame or (settings.frame_step and len(cut.frames[0])):
             if size > count:
                 raise InputError(
-                    f"--projections-per-frame is {size}, but {scan.path} has only {count} projections."
+                    f"--projections-per-frame is {size}, but {scan.path} has only {count}"
+                    " projections."
                 )
             cut = time_points.windows(count, size, settings.frame_step or size)
         scan.notes.append(
-            f"Its {count} projections make {len(cut.frames)} time point{'s' * (len(cut.frames) > 1)} ({cut.pattern})."
+            f"Its {count} projections make {len(cut.frames)} time"
+            f" point{'s' * (len(cut.frames) > 1)} ({cut.pattern})."
         )
         if cut.unused:
             scan.notes.append(
@@ -175,7 +179,8 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
             missing_wedge(scan.angles[f.start : f.stop]) for f in cut.frames[:MAX_FRAMES]
         ):
             scan.warnings.append(
-                f"{scan.path.name} has a missing wedge of up to {np.degrees(wedge):.0f}°, which distorts shapes and lowers values."
+                f"{scan.path.name} has a missing wedge of up to {np.degrees(wedge):.0f}°, which"
+                " distorts shapes and lowers values."
             )
         frames += [
             Frame(
@@ -219,7 +224,8 @@ def _offset_axis(scan: Scan, given: float | None) -> float | None:
     if abs(off_middle) < _OFFSET_AXIS * columns or not found["covered"][int(off_middle > 0)]:
         return None
     scan.notes.append(
-        f"The axis is offset, near column {column:.0f}, so a time point takes a full turn and the slices are wider than the detector."
+        f"The axis is offset, near column {column:.0f}, so a time point takes a full turn and the"
+        " slices are wider than the detector."
     )
     return column
 
@@ -232,7 +238,8 @@ def _grid(series: Series, references: Series | None, settings: ReconstructSettin
     factor, rows = settings.bin, span(settings.rows or ":")
     if height < factor or size < 8 * factor or size > MAX_SIDE:
         raise InputError(
-            f"{height} rows of {size} columns cannot be binned by {factor}: slices must be 8 to {MAX_SIDE} wide, and one row deep."
+            f"{height} rows of {size} columns cannot be binned by {factor}: slices must be 8 to"
+            f" {MAX_SIDE} wide, and one row deep."
         )
     sides = box(settings.roi or ":,:,:")
     for side, length, name in zip(
@@ -240,7 +247,8 @@ def _grid(series: Series, references: Series | None, settings: ReconstructSettin
     ):
         if max(side.stop or 0, (side.start or 0) + 1) > length:
             raise InputError(
-                f"{name} {getattr(settings, name[2:])} reaches outside the volume, which is {height}×{size}×{size} (z, y, x)."
+                f"{name} {getattr(settings, name[2:])} reaches outside the volume, which is"
+                f" {height}×{size}×{size} (z, y, x)."
             )
     sides[0] = slice(
         max(rows.start or 0, sides[0].start or 0), min(rows.stop or height, sides[0].stop or height)

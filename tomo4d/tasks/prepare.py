@@ -152,7 +152,8 @@ def _describe(run: Run, part: Progress, tilt: float) -> None:
             f"it may be off by {2 * error:.1f}" if error < np.inf else "opposite views do not match"
         )
         run.warn(
-            f"The {whose} centre is unsure: {why}. Column {where} is used. Check it with `tomo4d preview`, then give {option}."
+            f"The {whose} centre is unsure: {why}. Column {where} is used. Check it with `tomo4d"
+            f" preview`, then give {option}."
         )
     elif error:
         run.note(f"The {whose} centre is column {where} (± {error:.2f}).")
@@ -165,9 +166,11 @@ def _describe(run: Run, part: Progress, tilt: float) -> None:
         run.warn(f"The {whose} axis is tilted by {np.degrees(np.arctan(tilt)):.2f}°; {remedy}.")
     if level := max((a.air_level for a in found), key=abs):
         run.note(
-            f"The air beside the sample has a line integral of {level:.3g} in the {whose} projections, which is subtracted."
+            f"The air beside the sample has a line integral of {level:.3g} in the {whose}"
+            " projections, which is subtracted."
         )
     if any(a.wide_sample for a in found) and part.series.offset_axis is None:
         run.note(
-            f"The sample reaches past the detector's edge in the {whose} projections, so they are continued outwards. Values there may have an offset."
+            f"The sample reaches past the detector's edge in the {whose} projections, so they are"
+            " continued outwards. Values there may have an offset."
         )

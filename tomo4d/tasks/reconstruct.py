@@ -168,11 +168,13 @@ def reconstruct(run: Run) -> None:
     run.manifest["volumes_key"] = digest(run.volumes.keys)
     if repaired["dead"] or repaired["zingers"]:
         run.note(
-            f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger pixels were filled in from their neighbours."
+            f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger"
+            " pixels were filled in from their neighbours."
         )
     if repaired["blank"]:
         run.warn(
-            f"{repaired['blank']:,} rows of projections had no beam, and were filled in from the projections around them."
+            f"{repaired['blank']:,} rows of projections had no beam, and were filled in from the"
+            " projections around them."
         )
 
 

@@ -71,8 +71,9 @@ def check_model(run: LabelledRun) -> None:
     ]
     if min(abs(ratio - 1) for ratio in ratios) > _GREY_TOLERANCE:
         raise InputError(
-            f"The model does not fit this grey scale: the sample attenuates {ratios[0]:.2f} times as much as the one "
-            "it was trained on. The energy, material or pixel size differs. Train a new model with --labels."
+            f"The model does not fit this grey scale: the sample attenuates {ratios[0]:.2f} times"
+            " as much as the one it was trained on. The energy, material or pixel size differs."
+            " Train a new model with --labels."
         )
 
 

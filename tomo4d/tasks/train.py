@@ -83,7 +83,8 @@ class _Training:
             labels = label_by_level(self._read(self.clean, self.slices), len(self.classes))
             if len(np.unique(labels)) < len(self.classes):
                 raise InputError(
-                    f"The volume does not have {len(self.classes)} grey levels. Ask for fewer --classes."
+                    f"The volume does not have {len(self.classes)} grey levels. Ask for fewer"
+                    " --classes."
                 )
         volumes = np.empty((len(self.variants), len(needed), *labels.shape[1:]), np.float32)
         for volume, variant in zip(volumes, self.variants, strict=True):
@@ -156,5 +157,6 @@ def train(run: LabelledRun) -> None:
     model_card.rename_classes(labelling.model, labelling.classes)
     for index in result["lost"]:
         run.warn(
-            f"The network did not learn '{labelling.classes[index].name}' in three tries. Label more of it, or raise --steps."
+            f"The network did not learn '{labelling.classes[index].name}' in three tries. Label"
+            " more of it, or raise --steps."
         )

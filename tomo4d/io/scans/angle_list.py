@@ -52,7 +52,8 @@ def _table(path: Path, text: str) -> tuple[list[str], np.ndarray]:
             rows.append(values)
             if len(values) != len(rows[0]):
                 raise InputError(
-                    f"Line {number} of {path} has {len(values)} numbers, but the first row has {len(rows[0])}."
+                    f"Line {number} of {path} has {len(values)} numbers, but the first row has"
+                    f" {len(rows[0])}."
                 )
             text_cells = [not _NUMBER.fullmatch(cell) for cell in cells]
             if len(rows) == 1 and len(heading) == len(cells):
@@ -100,6 +101,7 @@ def _column(path: Path, heading: list[str], table: np.ndarray) -> tuple[np.ndarr
         columns = [c for c in columns if c not in counters[:1] and np.ptp(table[:, c]) > 0]
     if len(columns) != 1:
         raise InputError(
-            f"{path} has {table.shape[1]} columns of numbers. Head the right one 'angle', or keep only that one."
+            f"{path} has {table.shape[1]} columns of numbers. Head the right one 'angle', or keep"
+            " only that one."
         )
     return table[:, columns[0]], names[columns[0]]

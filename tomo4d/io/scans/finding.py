@@ -104,14 +104,17 @@ def _stacks(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 def _not_a_scan(path: Path) -> str:
     if not hdf5.is_hdf5(path):
-        return f"{path} is not a scan. Give an HDF5, NeXus, TIFF, NumPy or MATLAB file, or a folder of TIFFs."
+        return (
+            f"{path} is not a scan. Give an HDF5, NeXus, TIFF, NumPy or MATLAB file, or a folder of"
+            " TIFFs."
+        )
     with hdf5.open_hdf5(path) as file:
         listing = ", ".join(
             f"/{name} {item.shape}" for name, item in list(_stacks(file).items())[:8]
         )
     return (
-        f"{path} is not NXtomo, Data Exchange or ALS 8.3.2. Name its parts with "
-        f"--datasets data=PATH,flats=PATH,darks=PATH,angles=PATH. Its image stacks: {listing or 'none'}."
+        f"{path} is not NXtomo, Data Exchange or ALS 8.3.2. Name its parts with --datasets"
+        f" data=PATH,flats=PATH,darks=PATH,angles=PATH. Its image stacks: {listing or 'none'}."
     )
 
 

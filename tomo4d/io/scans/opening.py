@@ -138,7 +138,8 @@ def _check_shapes(scan: Scan, first: Scan) -> None:
         for source in images.sources:
             if source.shape[1:] != shape:
                 raise InputError(
-                    f"The projections of {scan.path} have {shape} pixels, but {what} have {source.shape[1:]}."
+                    f"The projections of {scan.path} have {shape} pixels, but {what} have"
+                    f" {source.shape[1:]}."
                 )
     if shape[1] < 8:
         raise InputError(f"{scan.path} has only {shape[1]} columns; at least 8 are needed.")
@@ -162,7 +163,8 @@ def _drop_unwritten(scan: Scan) -> None:
         raise InputError(f"{scan.path} has fewer than two projections that are not empty.")
     if written < count:
         scan.warnings.append(
-            f"The last {count - written} of the {count} projections in {scan.path} are empty, and are left out."
+            f"The last {count - written} of the {count} projections in {scan.path} are empty, and"
+            " are left out."
         )
         scan.projections, scan.angles = (
             scan.projections.select(range(written)),
@@ -171,7 +173,8 @@ def _drop_unwritten(scan: Scan) -> None:
         scan.times = None if scan.times is None else scan.times[:written]
     if not np.isfinite(scan.angles).all():
         raise InputError(
-            f"{scan.path} has no angle for projection {np.isfinite(scan.angles).argmin()}. Give the angles with --angles."
+            f"{scan.path} has no angle for projection {np.isfinite(scan.angles).argmin()}. Give the"
+            " angles with --angles."
         )
 
 
@@ -198,14 +201,15 @@ def _decide_values(scan: Scan, given: str | None) -> None:
             given = "attenuation"
         else:
             raise InputError(
-                f"{scan.path} has no flats, and its values ({low:g} to {high:g}) could be of several "
-                "kinds. Give --flats, or --values counts, transmission or attenuation."
+                f"{scan.path} has no flats, and its values ({low:g} to {high:g}) could be of"
+                " several kinds. Give --flats, or --values counts, transmission or attenuation."
             )
     scan.values, scan.flats = given, scan.flats.select([])
     if given == "counts":
         scan.open_beam = float(max(sides) if max(sides) > 0.9 * high else high)
         scan.warnings.append(
-            f"{scan.path} has no flats, so the open beam is taken as {scan.open_beam:.6g} counts everywhere. Give --flats if there are any."
+            f"{scan.path} has no flats, so the open beam is taken as {scan.open_beam:.6g} counts"
+            " everywhere. Give --flats if there are any."
         )
     else:
         scan.darks = scan.darks.select([])

@@ -42,7 +42,8 @@ def check_stack(name: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
         )
     if shape[0] > MAX_IMAGES or max(shape[1:]) > MAX_SIDE:
         raise InputError(
-            f"{name} has shape {shape}. The limits are {MAX_IMAGES:,} images and {MAX_SIDE:,} pixels a side."
+            f"{name} has shape {shape}. The limits are {MAX_IMAGES:,} images and {MAX_SIDE:,}"
+            " pixels a side."
         )
 
 

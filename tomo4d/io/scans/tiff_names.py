@@ -56,8 +56,9 @@ def sort_files(paths: list[Path], root: Path) -> Sorted:
         role = role_of(name, main)
         if role is None and len(members) > max(len(found.projections) // 4, 3):
             raise InputError(
-                f"{root} holds two sets of images, like {found.projections[0].name} and "
-                f"{members[0].name}. Give a quoted glob for the projections, with --flats and --darks."
+                f"{root} holds two sets of images, like {found.projections[0].name} and"
+                f" {members[0].name}. Give a quoted glob for the projections, with --flats and"
+                " --darks."
             )
         getattr(found, role or "strays").extend(members)
     return found

@@ -65,7 +65,8 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
     ]
     if "data" not in names and len(stacks) != 1:
         raise InputError(
-            f"{path} holds {', '.join(arrays)}. Say which is which, with --datasets data=NAME,angles=NAME."
+            f"{path} holds {', '.join(arrays)}. Say which is which, with --datasets"
+            " data=NAME,angles=NAME."
         )
     data, rotation = names.get("data") or stacks[0], names.get("angles") or next(iter(lists), None)
     shape, count = arrays[data].shape, arrays[rotation].size if rotation else None

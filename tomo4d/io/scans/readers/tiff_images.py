@@ -158,5 +158,6 @@ def _note_gaps(scan: Scan, files: list[Path], found: tiff_names.Sorted) -> None:
         for i in np.flatnonzero(steps > step)[:10]
     ]
     scan.warnings.append(
-        f"Images are missing from {scan.path}: number {', '.join(gaps)}. The others keep their own angles."
+        f"Images are missing from {scan.path}: number {', '.join(gaps)}. The others keep their own"
+        " angles."
     )

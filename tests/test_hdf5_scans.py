@@ -61,7 +61,7 @@ def test_angles_that_could_be_either_unit_are_asked_about(tmp_path):
 @pytest.mark.parametrize("angles", [None, np.zeros(180)])
 def test_missing_angles_are_never_invented(tmp_path, clean, angles):
     scan = write_nxtomo(tmp_path / "s.nxs", counts(), angles)
-    with pytest.raises(tomo4d.InputError, match="no angles.*--angles"):
+    with pytest.raises(tomo4d.InputError, match=r"no angles.*--angles"):
         rebuilt(scan)
     assert error(rebuilt(scan, angles="0:179"), clean) < 1e-4
     assert "supplied" in said(tmp_path / "s.out")
@@ -257,11 +257,13 @@ def test_als_data_exchange(tmp_path):
         counts(np.zeros(6), shapes=[], beam=np.repeat(beam[::90], 2)),
     )
     header = {
-        "process/acquisition/rotation/range": [180], "process/acquisition/rotation/num_angles": [181],
-        "process/acquisition/flat_fields/i0cycle": [90], "measurement/instrument/detector/pixel_size": [0.002],
+        "process/acquisition/rotation/range": [180],
+        "process/acquisition/rotation/num_angles": [181],
+        "process/acquisition/flat_fields/i0cycle": [90],
+        "measurement/instrument/detector/pixel_size": [0.002],
         "measurement/instrument/monochromator/energy": [24000.0],
         "measurement/instrument/camera_motor_stack/setup/camera_distance": [40.0, 40.0],
-    }  # fmt: skip
+    }
     scan = write_exchange(tmp_path / "s.h5", images, None, flats, **header)
     assert error(rebuilt(scan, level_air=False) * 0.002, truth()) < 0.03
     assert "pixel size 2 µm, energy 24 keV, distance 40 mm" in tomo4d.inspect(scan)

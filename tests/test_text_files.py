@@ -26,6 +26,8 @@ ANGLES = [-45.5, 0, 45.25, 90]
         "Nr;Winkel\n0;-45,5\n1;0\n2;45,25\n3;90\n;\n",
         "time (s)\tangle (deg)\n0.1\t-45.5\n0.2\t0\n0.4\t45.25\n0.5\t90",
         "file,angle\np_1.tif,-45.5\np_2.tif,0\np_3.tif,45.25\np_4.tif,90",
+        "n,angle,note\n,deg,\n1,-45.5,ok\n2,0,\n3,45.25,beam low\n4,90,ok",
+        "  0   -45.5\n  1     0.0\n  2    45.25\n  3    90.0\nEnd",
         "angle [rad]\n" + "\n".join(map(str, np.radians(ANGLES))),
     ],
 )

@@ -10,11 +10,25 @@ from click.core import ParameterSource
 from tomo4d.settings.base import Settings
 
 _METAVARS = {
-    "out": "OUT", "reference": "SCAN", "rows": "A:B", "roi": "Z0:Z1,Y0:Y1,X0:X1", "frames": "A:B:STEP",
-    "angles": "FIRST:LAST|FILE", "reference_angles": "FIRST:LAST|FILE", "flats": "GLOB", "darks": "GLOB",
-    "labels": "VOLUME", "class_names": "A,B,...", "center": "C", "reference_center": "C", "scratch": "DIR",
-    "datasets": "ROLE=PATH,...", "paganin": "DELTA/BETA", "cluster": "local|ADDRESS", "model": "MODEL",
-}  # fmt: skip
+    "out": "OUT",
+    "reference": "SCAN",
+    "rows": "A:B",
+    "roi": "Z0:Z1,Y0:Y1,X0:X1",
+    "frames": "A:B:STEP",
+    "angles": "FIRST:LAST|FILE",
+    "reference_angles": "FIRST:LAST|FILE",
+    "flats": "GLOB",
+    "darks": "GLOB",
+    "labels": "VOLUME",
+    "class_names": "A,B,...",
+    "center": "C",
+    "reference_center": "C",
+    "scratch": "DIR",
+    "datasets": "ROLE=PATH,...",
+    "paganin": "DELTA/BETA",
+    "cluster": "local|ADDRESS",
+    "model": "MODEL",
+}
 
 
 def _choices(annotation: Any) -> list[str]:

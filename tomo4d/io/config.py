@@ -32,7 +32,12 @@ class _TextLoader(yaml.BaseLoader):
 def read_config(path: Path) -> dict[str, Any]:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is not a settings file: it is missing, or over 1 MB.")
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").expandtabs(2).splitlines()
+    lines = (
+        path.read_text(encoding="utf-8-sig", errors="replace")
+        .replace("\xa0", " ")
+        .expandtabs(2)
+        .splitlines()
+    )
     first = next((n for n, line in enumerate(lines) if line.strip()), 0)
     if lines and not any(mark in lines[first] for mark in (":", "=", "---", "{")):
         lines[first] = ""  # a title

@@ -85,10 +85,15 @@ def recipe(run: Run, part: Progress, number: int, thinned: np.ndarray | None = N
     dense = part is run.reference and thinned is None
     rows, columns = (slice(side.start, side.stop) for side in grid.box[1:])
     method = Method(
-        settings.method, grid.size, (rows, columns),
-        settings.iterations, 1 if dense else upsampling(run, run.plan.series.projections), settings.interpolation,
-        part.series.offset_axis is not None, found.wide_sample,
-    )  # fmt: skip
+        settings.method,
+        grid.size,
+        (rows, columns),
+        settings.iterations,
+        1 if dense else upsampling(run, run.plan.series.projections),
+        settings.interpolation,
+        part.series.offset_axis is not None,
+        found.wide_sample,
+    )
     corrections = Corrections(
         source.calibration is None,
         settings.remove_zingers,

@@ -91,9 +91,12 @@ class _Training:
             volume[...] = self._read(variant, needed)
         trained = lesson.train_segmenter(
             lesson.Examples(volumes, np.searchsorted(needed, windows), labels, len(self.classes)),
-            self.trained_on["steps"], self.trained_on["seed"], device.current(),
-            lambda attempt: CheckpointFile(self.checkpoints / f"{attempt}.safetensors"), self.permit.report,
-        )  # fmt: skip
+            self.trained_on["steps"],
+            self.trained_on["seed"],
+            device.current(),
+            lambda attempt: CheckpointFile(self.checkpoints / f"{attempt}.safetensors"),
+            self.permit.report,
+        )
         level = sample_level(volumes[0, :: -(-len(needed) // 8)])
         card = model_card.ModelCard(
             architecture=model_card.Architecture(widths=trained.network.widths),
@@ -145,9 +148,17 @@ def train(run: LabelledRun) -> None:
     }
     labelling.model, labelling.model_key = run.out / "model", key
     work = _Training(
-        variants, clean, labelling.labels, choose_slices(counts, _VOXELS // (plane * len(variants))), grid.shape[0],
-        labelling.classes, trained_on, labelling.model, run.runner.workspace.private / "checkpoints" / key, run.runner.permit,
-    )  # fmt: skip
+        variants,
+        clean,
+        labelling.labels,
+        choose_slices(counts, _VOXELS // (plane * len(variants))),
+        grid.shape[0],
+        labelling.classes,
+        trained_on,
+        labelling.model,
+        run.runner.workspace.private / "checkpoints" / key,
+        run.runner.permit,
+    )
     blocks = [Block("model", key, work)]
     if not (labelling.model / model_card.CARD).exists():
         run.runner.workspace.forget("train", "model")

@@ -1,7 +1,10 @@
 """Angles in a text file, as people and spreadsheets save them."""
 
 import re
+import unicodedata
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +22,7 @@ def read_angle_list(path: Path, unit: str | None) -> np.ndarray:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save the angles as UTF-8 text or CSV.")
-    heading, table = _table(path, text.replace("−", "-"))
-    values, label = (
-        (table[0], " ".join(heading)) if len(table) == 1 else _column(path, heading, table)
-    )
+    values, label = _angles(path, unicodedata.normalize("NFKC", text).replace("−", "-"))
     unit = unit or named_angle_unit(label)
     if unit is None and np.ptp(values) < 15:
         raise InputError(
@@ -32,42 +32,61 @@ def read_angle_list(path: Path, unit: str | None) -> np.ndarray:
     return values if unit == "radians" else np.radians(values)
 
 
-def _table(path: Path, text: str) -> tuple[list[str], np.ndarray]:
-    lines = [
-        (n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;|\"'")
-    ]
-    numeric = [line for _, line in lines if _NUMBER.match(line.lstrip("\"'[ ,;"))]
-    separator = r"\s*[;|\t]\s*|\s+" if _has_decimal_commas(numeric) else r"\s*[;|\t,]\s*|\s+"
-    heading: list[str] = []
-    rows: list[list[float]] = []
-    for number, line in lines:
-        bare = re.sub(r"\s*(°|deg(rees?)?\b)", "", line.split("#")[0])
-        cells = [cell for c in re.split(separator, bare) if (cell := c.strip("\"'[]"))]
-        values = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
-        # A row may name its image beside the angle, but a title's words are not a file's name.
-        words = [
-            cell for cell in cells if not _NUMBER.fullmatch(cell) and not re.search(r"\d", cell)
-        ]
-        if values and not words:
-            rows.append(values)
-            if len(values) != len(rows[0]):
-                raise InputError(
-                    f"Line {number} of {path} has {len(values)} numbers, but the first row has"
-                    f" {len(rows[0])}."
-                )
-            text_cells = [not _NUMBER.fullmatch(cell) for cell in cells]
-            if len(rows) == 1 and len(heading) == len(cells):
-                heading = [
-                    name for name, is_text in zip(heading, text_cells, strict=True) if not is_text
-                ]
-        elif not rows:
-            heading = [name for name in re.split(r"\s*[;|\t,]\s*", line.lstrip("# ")) if name]
-            heading = heading if len(heading) > 1 else re.split(r"\s+(?![(\[])", line.lstrip("# "))
-        elif cells and number != lines[-1][0]:
-            raise InputError(f"Line {number} of {path} is not an angle: {line[:40]!r}.")
-    if not rows:
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+    def value(self, column: int) -> float:
+        cell = self.cells[column] if column < len(self.cells) else ""
+        bare = re.sub(r"\s*(°|deg(rees?)?)$", "", cell)
+        return float(bare.replace(",", ".")) if _NUMBER.fullmatch(bare) else np.nan
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.array([self.value(column) for column in range(len(self.cells))])
+
+
+def _lines(text: str) -> list[_Line]:
+    # A comment ends a line, but a line that starts with # may be the heading.
+    bare = [re.sub(r"(?<=[^#\s])\s*#.*", "", line).strip("# []") for line in text.splitlines()]
+    kept = [(number, line) for number, line in enumerate(bare, 1) if line.strip(" \t,;|\"'")]
+    numeric = [line for _, line in kept if _NUMBER.match(line.lstrip("\"' ,;"))]
+    marks = ";|\t" if _has_decimal_commas(numeric) else ";|\t,"
+    delimited = any(mark in line for _, line in kept[-3:] for mark in marks)
+    separator = f"[{marks}]" if delimited else r"\s+(?![\s(\[°]|deg)"
+    split = [(number, re.split(separator, line.strip(" ").rstrip(marks))) for number, line in kept]
+    return [_Line(number, [cell.strip("\"' ") for cell in cells]) for number, cells in split]
+
+
+def _angles(path: Path, text: str) -> tuple[np.ndarray, str]:
+    """The angles, and the words that head them."""
+    lines = _lines(text)
+    with_numbers = [line for line in lines if np.isfinite(line.values).any()]
+    if not with_numbers:
         raise InputError(f"{path} holds no angles.")
-    return heading, np.array(rows)
+    pure = [line for line in with_numbers if np.isfinite(line.values).all()]
+    if pure == lines[-1:] and len(with_numbers) <= 2:
+        return pure[0].values, " ".join(cell for line in lines[:-1] for cell in line.cells)
+
+    width = Counter(len(line.cells) for line in reversed(with_numbers)).most_common(1)[0][0]
+    first = lines.index(next(line for line in with_numbers if len(line.cells) == width))
+    heading, body = lines[:first], lines[first:]
+    body = body[:-1] if np.isnan(body[-1].values).all() else body  # a closing remark
+    table = np.array([[line.value(column) for column in range(width)] for line in body])
+    aligned = [line.cells for line in heading if len(line.cells) == width or width == 1]
+    names = [
+        " ".join(" ".join(cells) if width == 1 else cells[c] for cells in aligned)
+        for c in range(width)
+    ]
+    column = _column(path, names, table)
+    for line, value in zip(body, table[:, column], strict=True):
+        if np.isnan(value) or len(line.cells) > max(
+            width, *(len(above.cells) for above in heading[-1:]), 0
+        ):
+            raise InputError(
+                f"Line {line.number} of {path} is not an angle: {' '.join(line.cells)[:40]!r}."
+            )
+    return table[:, column], names[column]
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:
@@ -87,21 +106,18 @@ def _has_decimal_commas(lines: list[str]) -> bool:
     return not (counts and len(seconds) > 2)
 
 
-def _column(path: Path, heading: list[str], table: np.ndarray) -> tuple[np.ndarray, str]:
-    columns = list(range(table.shape[1]))
-    names = heading if len(heading) == len(columns) else [" ".join(heading)] * len(columns)
-    named = [
-        c for c in columns if re.search(r"angle|theta|omega|rot|deg|phi", names[c], re.IGNORECASE)
-    ]
-    columns = named or columns
+def _column(path: Path, names: list[str], table: np.ndarray) -> int:
+    columns = np.flatnonzero(np.isfinite(table).mean(axis=0) >= 0.5).tolist()
+    columns = [
+        c for c in columns if re.search(r"(?i)angle|theta|omega|rot|deg|phi", names[c])
+    ] or columns
     if len(columns) > 1:
         counters = [
             c for c in columns if table[0, c] in (0, 1) and (np.diff(table[:, c]) == 1).all()
         ]
-        columns = [c for c in columns if c not in counters[:1] and np.ptp(table[:, c]) > 0]
+        columns = [c for c in columns if c not in counters[:1] and np.ptp(table[:, c]) != 0]
     if len(columns) != 1:
         raise InputError(
-            f"{path} has {table.shape[1]} columns of numbers. Head the right one 'angle', or keep"
-            " only that one."
+            f"{path} has {table.shape[1]} columns. Head the right one 'angle', or keep only that one."
         )
-    return table[:, columns[0]], names[columns[0]]
+    return columns[0]

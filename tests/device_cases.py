@@ -64,13 +64,14 @@ def recorded():
     counts[5, 2, 40] = counts[70, 3, 150] = 60_000
     counts[:, 1, 99], counts[:, 4, 200], counts[33] = 0, 5000, 100
     flats = np.full((6, 2, 300), 10_100, np.float32) * np.float32([[1], [0.99]])
+    flats[2, :, 60] = 100
     mixture = flat_mixture(np.arange(120), np.array([0, 120]))
     return Recorded(counts, slice(1, 5), np.full((6, 300), 100, np.float32), flats, mixture)
 
 
 def corrections(settings, xp):
     stack, repaired = settings.clean(recorded(), xp)
-    assert repaired == {"blank": 4, "dead": 119, "zingers": 2}, repaired
+    assert repaired == {"blank": 4, "dead": 2 * 119, "zingers": 2}, repaired
     return settings.sinograms(stack, np.arange(4 // settings.bin), 149.5 / settings.bin)
 
 

@@ -147,6 +147,40 @@ def test_a_run_through_prefect_equals_a_direct_run(pin, labelled, tmp_path):
         assert np.array_equal(stored(tmp_path, name), stored(labelled, name))
 
 
+FLOW = """
+import json, sys, time, psutil
+from tomo4d.flows.server import prefect_api
+with prefect_api():
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+    from tomo4d.flows.tomography import reconstruct
+    reconstruct({"scans": sys.argv[1], "out": sys.argv[2]})
+    with get_client(sync_client=True) as client:
+        for _ in range(60):  # Task runs reach the server as events.
+            if len(tasks := client.read_task_runs()) >= 4:
+                break
+            time.sleep(0.5)
+    sockets = [c for child in psutil.Process().children(True) for c in child.net_connections()]
+    print(json.dumps({
+        "tasks": sorted(task.name.split("-")[0] for task in tasks),
+        "listening": sorted({c.laddr.ip for c in sockets if c.status == "LISTEN"}),
+        "analytics": get_current_settings().server.analytics_enabled,
+        "form": reconstruct.parameters.definitions["ReconstructSettings"]["properties"]["method"]["enum"],
+    }))
+"""
+
+
+def test_a_flow_has_a_task_for_each_stage_and_a_typed_form(pin, tmp_path):
+    done = python("-c", FLOW, pin / "series.nxs", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {
+        "tasks": ["calibrate", "center", "reconstruct", "report"],
+        "listening": ["127.0.0.1"],
+        "analytics": False,
+        "form": ["fbp", "cgls"],
+    }
+
+
 def test_an_unreachable_prefect_server_is_a_clear_error(tmp_path):
     with socket.socket() as taken:  # Bound but not listening, so nothing else can answer there.
         taken.bind(("127.0.0.1", 0))

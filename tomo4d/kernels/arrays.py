@@ -33,6 +33,9 @@ def device_namespace(device: str) -> ModuleType:
     if device == "cuda":
         import cupy
 
+        # Each new reduction would otherwise compile CUB, for seconds. Ours are short, and a whole
+        # array's sum or maximum still uses the CUB routines that CuPy ships compiled.
+        cupy._core.set_reduction_accelerators([])
         return cupy
     return np
 

@@ -52,3 +52,11 @@ def sample_level(slices: np.ndarray) -> float:
     """The median attenuation of what is not air. It follows the grey scale, not the sample's size."""
     values = _sample(smoothed(slices, 3))
     return float(np.median(values[values >= class_levels(values, 2).mean()]))
+
+
+def unexplained(slices: np.ndarray, labels: np.ndarray, classes: int) -> float:
+    """The share of the labelled voxels' variance that is left within their classes."""
+    known = labels < classes
+    values, members = slices[known], labels[known]
+    means = np.bincount(members, values) / np.bincount(members).clip(1)
+    return float(np.var(values - means[members]) / (np.var(values) or 1))

@@ -74,7 +74,7 @@ def calibrate(scan: Scan, folder: Path, most_images: int = MOST_IMAGES) -> Done:
             bad = ", ".join(map(str, numbers[~good]))
             warnings.append(f"{scan.path.name}: left out {kind}: number {bad}, counting from 0.")
 
-    dark_level, beams = 0.0, {}
+    dark_level, beams, saturated = 0.0, {}, 0.0
     if scan.darks:
         numbers, stack, levels = read(scan.darks, np.arange(len(scan.darks)))
         # Against the brightest dark as well as a flat, in case that flat had no beam.
@@ -88,11 +88,16 @@ def calibrate(scan: Scan, folder: Path, most_images: int = MOST_IMAGES) -> Done:
         numbers, stack, levels = read(scan.flats, members)
         good = references.good_flats(levels, dark_level)
         average(f"flat-{place}", "flats with too little beam", numbers, stack, good)
+        saturated = max(saturated, references.saturated_share(stack[good.argmax()]))
         beams[place] = levels[good].mean() - dark_level
     if beams and max(beams.values()) <= 0.02 * abs(dark_level):
         raise InputError(
             f"The flats of {scan.path} are no brighter than its darks. Give others with --flats and"
             " --darks."
+        )
+    if saturated > 0.01:
+        warnings.append(
+            f"{scan.path.name}: {saturated:.0%} of each flat is saturated, which spoils the values."
         )
     kept = [place for place, beam in beams.items() if beam > _BEAM_OFF * max(beams.values())]
     warnings += [

@@ -171,6 +171,13 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
             f"Its {count} projections make {len(cut.frames)} time"
             f" point{'s' * (len(cut.frames) > 1)} ({cut.pattern})."
         )
+        first = scan.angles[cut.frames[0].start : cut.frames[0].stop]
+        if offset_axis is not None and missing_wedge(first, 2 * np.pi):
+            raise InputError(
+                f"The axis of {scan.path} is offset, so each half turn sees half the sample, but "
+                f"{len(first)} projections are less than a full turn. Raise --projections-per-frame, "
+                "or leave it out."
+            )
         if cut.unused:
             scan.notes.append(
                 f"{cut.unused} projections do not fill a time point, and are left out."
@@ -192,6 +199,12 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
         raise InputError(f"That makes {len(frames):,} time points; the limit is {MAX_FRAMES:,}.")
     times = np.array([frame.time for frame in frames], float)
     timed = np.isfinite(times).all() and (np.diff(times) > 0).all()
+    if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
+        late = scans[frames[backwards[0] + 1].scan]
+        late.warnings.append(
+            f"{late.path.name} is stamped earlier than the time point before it, so times are not "
+            "used. If the order is wrong, list the scans one by one."
+        )
     frames = [
         f._replace(time=round(float(t - times[0]), 6) if timed else None)
         for f, t in zip(frames, times, strict=True)

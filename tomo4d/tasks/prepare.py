@@ -11,7 +11,7 @@ from tomo4d.io.files import digest, fingerprint, modified
 from tomo4d.io.scans.scan import Scan
 from tomo4d.kernels.center import views_needed
 from tomo4d.kernels.corrections import zingers
-from tomo4d.tasks import calibrate, survey
+from tomo4d.tasks import calibrate, findings, survey
 from tomo4d.tasks.blocks import Block
 from tomo4d.tasks.exposure import BATCH_BYTES, Source, Unpacked
 from tomo4d.tasks.plan import phase_length_px
@@ -118,7 +118,7 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
             for a in survey.align(group, series.center, run.settings.level_air)
         ]
         part.alignments = {n: a for n, a in zip(numbers, found, strict=True) if n in series.chosen}
-        _describe(run, part, survey.series_tilt(results))
+        findings.describe(run, part, dict(zip(numbers, results, strict=True)))
 
 
 def _survey_block(part: Progress, number: int) -> Block:
@@ -127,50 +127,3 @@ def _survey_block(part: Progress, number: int) -> Block:
     views = source.exposure(frame.projections.start + held).as_recorded()
     key = digest(survey.VERSION, source.key, frame.projections, angles)
     return Block(f"{part.name}-{number}", key, partial(survey.survey, views, angles, held))
-
-
-def _describe(run: Run, part: Progress, tilt: float) -> None:
-    found = list(part.alignments.values())
-    prefix, whose = (
-        ("reference_", "reference's")
-        if part is run.reference
-        else ("", "series'" if len(part.series.frames) > 1 else "scan's")
-    )
-    option = f"--{prefix.replace('_', '-')}center"
-    run.manifest[f"{prefix}center"] = [a.center for a in found]
-    run.manifest[f"{prefix}center_error"] = [
-        round(a.error, 3) if a.error and a.error < np.inf else None for a in found
-    ]
-    run.manifest[f"{prefix}center_sure"] = [a.sure for a in found]
-    run.manifest[f"{prefix}tilt_degrees"] = round(float(np.degrees(np.arctan(found[0].tilt))), 4)
-
-    low, high = min(a.center for a in found), max(a.center for a in found)
-    where = f"{low:.2f}" if high - low < 0.01 else f"{low:.2f} to {high:.2f}"
-    error = max(a.error or 0 for a in found)
-    if not all(a.sure for a in found):
-        why = (
-            f"it may be off by {2 * error:.1f}" if error < np.inf else "opposite views do not match"
-        )
-        run.warn(
-            f"The {whose} centre is unsure: {why}. Column {where} is used. Check it with `tomo4d"
-            f" preview`, then give {option}."
-        )
-    elif error:
-        run.note(f"The {whose} centre is column {where} (± {error:.2f}).")
-    if tilt:
-        remedy = (
-            "each row is shifted to match"
-            if found[0].tilt
-            else f"{option} holds for every row, so leave it out to have this corrected"
-        )
-        run.warn(f"The {whose} axis is tilted by {np.degrees(np.arctan(tilt)):.2f}°; {remedy}.")
-    if level := max((a.air_level for a in found), key=abs):
-        run.note(
-            f"The air beside the sample has a line integral of {level:.3g} in the {whose}"
-            " projections, which is subtracted."
-        )
-    if any(a.wide_sample for a in found) and part.series.offset_axis is None:
-        run.note(
-            f"The sample reaches past the detector's edge in the {whose} projections, so they are"
-            " continued outwards. Values there may have an offset."
-        )

@@ -17,11 +17,13 @@ from tomo4d.kernels.gridding.cpu import release_buffers
 from tomo4d.kernels.methods import Method
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.exposure import Exposure
+from tomo4d.tasks.findings import time_points
 from tomo4d.tasks.plan import Grid
 from tomo4d.tasks.prepare import unpack
 from tomo4d.tasks.run import Progress, Run
 
 VERSION = 1
+_MANY_DEAD = 0.02
 _SPARSE = 0.5  # projections per column, at and below which upsampling measures better
 _UPSAMPLED, _MOST_UPSAMPLING = 0.75, 16
 
@@ -165,8 +167,12 @@ def reconstruct(run: Run) -> None:
             run, part, [number for number, own in blocks.items() if run.runner.pending(stage, own)]
         )
         every = [block for own in blocks.values() for block in own]
-        for result in run.runner.run(stage, every, memory_per_block(run, part.series.projections)):
+        results = run.runner.run(stage, every, memory_per_block(run, part.series.projections))
+        by_frame = {number: Counter[str]() for number in blocks}
+        for at, result in enumerate(results):
+            by_frame[part.series.chosen[at // len(image.slabs)]].update(result)
             repaired.update(result)
+        _warn_of_repairs(run, part, by_frame)
     release_buffers()
     run.manifest["upsample"] = upsampling(run, run.plan.series.projections)
     run.manifest["repaired"] = dict(repaired)
@@ -176,10 +182,23 @@ def reconstruct(run: Run) -> None:
             f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger"
             " pixels were filled in from their neighbours."
         )
-    if repaired["blank"]:
+
+
+def _warn_of_repairs(run: Run, part: Progress, by_frame: dict[int, Counter[str]]) -> None:
+    if blank := [number for number, counts in by_frame.items() if counts["blank"]]:
         run.warn(
-            f"{repaired['blank']:,} rows of projections had no beam, and were filled in from the"
-            " projections around them."
+            f"Some projections of {time_points(run, part, blank)} had no beam, and were filled in "
+            "from those around them."
+        )
+    rows, columns = (
+        len(run.plan.grid.detector_rows(slice(None))),
+        part.series.scans[0].projections.shape[1],
+    )
+    most = _MANY_DEAD * rows * columns * part.series.projections
+    if starved := [number for number, counts in by_frame.items() if counts["dead"] > most]:
+        run.warn(
+            f"Over {_MANY_DEAD:.0%} of the pixels of {time_points(run, part, starved)} have no counts. "
+            "Where the beam does not get through, values are too low and detail is lost."
         )
 
 

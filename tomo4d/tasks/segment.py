@@ -129,8 +129,9 @@ def _segment_slab(
     def label(xp: ModuleType) -> tuple[list[np.ndarray], list[int]]:
         volume = xp.asarray(read)
         volume = volume if len(read) == len(wanted) else volume[xp.asarray(wanted - wanted[0])]
-        labels = xp.from_dlpack(segmenter.label(volume))
-        counts = [int(xp.count_nonzero(labels == index)) for index in range(len(values))]
+        indices = segmenter.label(volume)
+        counts = indices.ravel().bincount(minlength=len(values)).tolist()
+        labels = xp.from_dlpack(indices)
         if values[-1] != len(values) - 1 or values[0]:
             labels = xp.asarray(values)[labels]
         return [device.download(level) for level in image.pyramid(labels)], counts

@@ -44,7 +44,12 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     height = views.images.shape[0]
     rows = np.concatenate(bands(height))
     corrections = Corrections(logarithmic=views.calibration is None, stripes=False)
-    sinograms = corrections.sinograms(corrections.clean(views.read(rows), np)[0], rows, 0)
+    stack, repaired = corrections.clean(views.read(rows), np)
+    unusable = (repaired["dead"] + repaired.get("blank", 0) * stack.shape[2]) / stack.size
+    beam = (
+        1.0 if corrections.logarithmic else float(np.median(np.quantile(stack, 0.95, axis=(0, 2))))
+    )
+    sinograms = corrections.sinograms(stack, rows, 0)
     by_band = np.split(sinograms, np.cumsum([len(band) for band in bands(height)])[:-1])
     edges = inspect_edges(by_band)
     estimates = [center.find_center(band, angles, held) for band in by_band]
@@ -56,25 +61,59 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
         band for band, estimate in zip(by_band, estimates, strict=True) if estimate.error < 4
     ]
     found = center.find_center(np.concatenate(telling) if telling else sinograms, angles, held)
-    error = found.error if np.isfinite(found.error) else None
-    return Done({"center": found.center, "error": error, "tilt": tilt, **edges._asdict()}, [])
+    # Views that were filled in would match something, but not at the axis.
+    trusted = np.isfinite(found.error) and repaired.get("blank", 0) < 0.1 * stack[..., 0].size
+    result = {"center": found.center, "error": found.error if trusted else None, "tilt": tilt}
+    result |= {"beam": beam, "unusable": unusable, **edges._asdict()}
+    first_view = sinograms[:, 0].mean(axis=0)
+    return Done(result | {"lopsidedness": _lopsidedness(first_view, found.center)}, [])
+
+
+def _lopsidedness(view: np.ndarray, axis: float) -> list[float]:
+    """What changes sign when the view is mirrored, at 16 distances from the axis."""
+    distances = np.linspace(0, min(axis, len(view) - 1 - axis), 16 * 16)
+    right, left = (
+        np.interp(axis + side * distances, np.arange(len(view)), view) for side in (1, -1)
+    )
+    odd = (right - left).reshape(16, -1).mean(axis=1)
+    return (odd * (abs(odd).max() > 0.02 * np.ptp(view))).tolist()
+
+
+def without_beam(results: list[dict[str, Any]]) -> list[bool]:
+    brightest = max(result["beam"] for result in results)
+    return [result["beam"] < 0.05 * brightest or result["unusable"] > 0.25 for result in results]
 
 
 def align(
     results: list[dict[str, Any]], given_center: float | None, level_air: bool
 ) -> list[Alignment]:
     """Pool the time points' surveys. A centre that the user gave holds for every row and time."""
-    estimates = center.follow([center.Estimate(r["center"], r["error"] or np.inf) for r in results])
+    dark = without_beam(results)
+    errors = [np.inf if off else r["error"] or np.inf for r, off in zip(results, dark, strict=True)]
+    estimates = center.follow(
+        [center.Estimate(r["center"], e) for r, e in zip(results, errors, strict=True)]
+    )
     tilt = series_tilt(results) if given_center is None else 0.0
+    # A time point that shows no air takes its level from those around it that do.
+    seen = {
+        t: r["air_level"]
+        for t, r in enumerate(results)
+        if r["air_level"] is not None and not dark[t]
+    }
+    levels = (
+        np.interp(range(len(results)), list(seen), list(seen.values()))
+        if seen and level_air
+        else np.zeros(len(results))
+    )
     return [
         Alignment(
             round(estimate.center, 3) if given_center is None else given_center,
             estimate.error if given_center is None else None,
             tilt,
-            result["air_level"] if level_air else 0.0,
-            any(result["covered"]),
+            float(level),
+            any(result["covered"]) and not off,
         )
-        for estimate, result in zip(estimates, results, strict=True)
+        for estimate, result, level, off in zip(estimates, results, levels, dark, strict=True)
     ]
 
 

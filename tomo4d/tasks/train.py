@@ -14,7 +14,7 @@ from tomo4d.io import model_card
 from tomo4d.io.files import digest
 from tomo4d.io.labels import Labels
 from tomo4d.kernels.arrays import batches
-from tomo4d.kernels.grey_levels import label_by_level, sample_level
+from tomo4d.kernels.grey_levels import label_by_level, sample_level, smoothed, unexplained
 from tomo4d.tasks.blocks import Block, Done, Permit
 from tomo4d.tasks.labelling import LabelledRun, conditions
 from tomo4d.tasks.prepare import unpack
@@ -71,14 +71,34 @@ class _Training:
         parts = [run[part] for run in runs for part in batches(len(run), 32)]
         return np.concatenate([read(slice(int(part[0]), int(part[-1]) + 1)) for part in parts])
 
+    def _check_fit(self, labels: np.ndarray) -> bool:
+        """Refuse labels that fit the volume better another way round. Tell whether they fit poorly."""
+        step = -(-len(labels) // 8)
+        labels, slices = labels[::step], smoothed(self._read(self.clean, self.slices[::step]), 1)
+        turned = {
+            "y reversed": labels[:, ::-1],
+            "x reversed": labels[..., ::-1],
+            "x and y reversed": labels[:, ::-1, ::-1],
+        }
+        if labels.shape[1] == labels.shape[2]:
+            turned["x and y swapped"] = labels.swapaxes(1, 2)
+        given = unexplained(slices, labels, len(self.classes))
+        for how, other in turned.items():
+            if unexplained(slices, other, len(self.classes)) < 0.6 * given - 0.005:
+                raise InputError(
+                    f"The labels fit the volume much better with {how}. Save them in z, y, x order."
+                )
+        return given > 0.8
+
     def __call__(self) -> Done:
         from tomo4d.io.model_weights import CheckpointFile, save_model
         from tomo4d.models import segmentation_lesson as lesson
 
         windows = lesson.windows_around(self.slices, self.depth)
-        needed = np.unique(windows)
+        needed, mixed = np.unique(windows), False
         if self.labels:
             labels = self.labels.read(self.slices, lesson.UNLABELLED)
+            mixed = self._check_fit(labels)
         else:
             labels = label_by_level(self._read(self.clean, self.slices), len(self.classes))
             if len(np.unique(labels)) < len(self.classes):
@@ -108,7 +128,7 @@ class _Training:
         )
         files = save_model(self.folder, trained.network, card)
         shutil.rmtree(self.checkpoints.parent, ignore_errors=True)
-        return Done({"lost": trained.lost}, files[:1])
+        return Done({"lost": trained.lost, "mixed": mixed}, files[:1])
 
 
 def train(run: LabelledRun) -> None:
@@ -166,6 +186,11 @@ def train(run: LabelledRun) -> None:
         unpack(run, part, [0])
     (result,) = run.runner.run("train", blocks)
     model_card.rename_classes(labelling.model, labelling.classes)
+    if result["mixed"]:
+        run.warn(
+            "The labelled classes have much the same grey levels. If you painted only parts of "
+            "slices, add --unlabelled 0; otherwise check that the labels belong to this scan."
+        )
     for index in result["lost"]:
         run.warn(
             f"The network did not learn '{labelling.classes[index].name}' in three tries. Label"

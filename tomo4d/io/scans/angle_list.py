@@ -48,7 +48,7 @@ class _Line(NamedTuple):
 
 def _lines(text: str) -> list[_Line]:
     # A comment ends a line, but a line that starts with # may be the heading.
-    bare = [re.sub(r"(?<=[^#\s])\s*#.*", "", line).strip("# []") for line in text.splitlines()]
+    bare = [re.sub(r"(?<=\S)\s+#.*", "", line).strip("# []") for line in text.splitlines()]
     kept = [(number, line) for number, line in enumerate(bare, 1) if line.strip(" \t,;|\"'")]
     numeric = [line for _, line in kept if _NUMBER.match(line.lstrip("\"' ,;"))]
     marks = ";|\t" if _has_decimal_commas(numeric) else ";|\t,"

@@ -195,7 +195,8 @@ def _decide_values(scan: Scan, given: str | None) -> None:
     if given is None:
         bright, dim = max(sides) - middle, middle - min(sides)
         near_zero = abs(min(sides)) < 0.03 * high
-        if bright > 0 >= dim or (bright > 0 and not near_zero and max(sides) > 0.9 * high):
+        lit = bright > 0 and low > -0.05 * high
+        if lit and (dim <= 0 or (not near_zero and max(sides) > 0.9 * high)):
             given = "transmission" if 0.9 < max(sides) < 1.1 else "counts"
         elif dim > 0 and scan.projections.dtype.kind == "f" and (bright <= 0 or near_zero):
             given = "attenuation"

@@ -1,7 +1,7 @@
 """Telling projections from flats, darks and stray files by their names."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +35,10 @@ def _pattern(path: Path, root: Path) -> str:
 def role_of(name: str, sample: str = "") -> str | None:
     """'darks' or 'flats'. A word that is also in the `sample`'s own name does not count."""
     for role in "darks", "flats":
-        if len(re.findall(_WORDS[role], name)) > len(re.findall(_WORDS[role], sample)):
+        own, shared = (
+            Counter(m[0] for m in re.finditer(_WORDS[role], text)) for text in (name, sample)
+        )
+        if own - shared:
             return role
     return None
 
@@ -54,6 +57,11 @@ def sort_files(paths: list[Path], root: Path) -> Sorted:
     found = Sorted(families.pop(main), [], [], [])
     for name, members in families.items():
         role = role_of(name, main)
+        if role is None and re.sub("[-+]", "", name) == re.sub("[-+]", "", main):
+            raise InputError(
+                f"The images in {root} have signed numbers, like {members[0].name}, so their order "
+                "is unclear. Number them from 0 in the order in which they were taken."
+            )
         if role is None and len(members) > max(len(found.projections) // 4, 3):
             raise InputError(
                 f"{root} holds two sets of images, like {found.projections[0].name} and"
@@ -78,9 +86,11 @@ def numbers(paths: list[Path]) -> np.ndarray | None:
 
 def flat_places(flats: list[Path], projections: list[Path]) -> np.ndarray | None:
     """For each flat, the projections taken before it: from shared numbering, or from its name."""
-    own, theirs = numbers(flats), numbers(projections)
-    if own is not None and theirs is not None and not np.isin(own, theirs).any():
-        return np.searchsorted(theirs, own)
     names = [f"{path.parent.name} {path.stem}".casefold() for path in flats]
     late = np.array([bool(re.search(r"after|post|(?<![a-z])end|final", name)) for name in names])
-    return late * len(projections) if late.any() else None
+    if late.any() and not late.all():
+        return late * len(projections)
+    own, theirs = numbers(flats), numbers(projections)
+    if own is None or theirs is None or np.isin(own, theirs).any():
+        return None
+    return np.searchsorted(theirs, own)

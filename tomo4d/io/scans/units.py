@@ -41,7 +41,13 @@ def to_radians(
     known = values[np.isfinite(values)]
     if settings.angles or not known.size or np.ptp(known) == 0:
         return None
-    unit = settings.angle_unit or named_angle_unit(label) or _likely_unit(known)
+    named, likely = named_angle_unit(label), _likely_unit(known)
+    if named and likely and named != likely and not settings.angle_unit:
+        raise InputError(
+            f"The angles in {source} are marked as {named}, but run from {known.min():g} to "
+            f"{known.max():g} like {likely}. Add --angle-unit degrees or --angle-unit radians."
+        )
+    unit = settings.angle_unit or named or likely or _closer_unit(known)
     if unit is None:
         raise InputError(
             f"The angles in {source} run from {known.min():g} to {known.max():g} with no unit, and "
@@ -50,23 +56,33 @@ def to_radians(
     return values if unit == "radians" else np.radians(values)
 
 
+def _step(values: np.ndarray) -> float:
+    moves = abs(np.diff(values))
+    usual = np.quantile(moves[moves > 0], 0.5, method="lower")
+    return float(moves[abs(moves - usual) <= usual / 2].mean())
+
+
+def _divides(step: float, half_turn: float, tolerance: float) -> bool:
+    views = 2 * half_turn / step
+    golden = np.array([_GOLDEN, 1 - _GOLDEN, 2 - 2 * _GOLDEN]) * half_turn
+    return bool(abs(views - round(views)) < tolerance or abs(golden / step - 1).min() < 1e-4)
+
+
 def _likely_unit(values: np.ndarray) -> str | None:
     """Scans step evenly through half turns, and π is irrational, so the steps give the unit away."""
-    span, moves = np.ptp(values), abs(np.diff(values))
-    usual = np.median(moves[moves > 0])
-    step = moves[abs(moves - usual) <= usual / 2].mean() if len(moves) > 2 else usual
+    span, step = np.ptp(values), _step(values)
     if span < 15:
         return "radians" if span > 1.5 else None
-
-    def divides(half_turn: float, tolerance: float) -> bool:
-        views = 2 * half_turn / step
-        golden = np.array([_GOLDEN, 1 - _GOLDEN, 2 - 2 * _GOLDEN]) * half_turn
-        return bool(abs(views - round(views)) < tolerance or abs(golden / step - 1).min() < 1e-4)
-
-    if divides(np.pi, 1e-3) and not divides(180, 1e-3):
+    if _divides(step, np.pi, 1e-3) and not _divides(step, 180, 1e-3):
         return "radians"
     whole_half_turns = abs((span + 90) % 180 - 90) < max(2 * step, 0.5) and span > 90
-    if step > np.pi / 4 or whole_half_turns or divides(180, 1e-3):
-        return "degrees"
-    in_degrees, in_radians = divides(180, 0.05), divides(np.pi, 0.01)
-    return None if in_degrees == in_radians else "degrees" if in_degrees else "radians"
+    return "degrees" if step > np.pi / 4 or whole_half_turns or _divides(step, 180, 1e-3) else None
+
+
+def _closer_unit(values: np.ndarray) -> str | None:
+    """The same, allowing for jitter. It is too weak a sign to overrule a unit that is stated."""
+    step = _step(values)
+    in_degrees, in_radians = _divides(step, 180, 0.05), _divides(step, np.pi, 0.01)
+    if in_degrees == in_radians or np.ptp(values) < 15:
+        return None
+    return "degrees" if in_degrees else "radians"

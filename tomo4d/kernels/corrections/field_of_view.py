@@ -10,7 +10,7 @@ _SMALLEST_LEVEL = 0.005  # line integral; anything less is left as it is
 
 
 class Edges(NamedTuple):
-    air_level: float  # what the flat field left in the air beside the sample
+    air_level: float | None  # what the flat field left in the air, if any air is seen
     covered: tuple[bool, bool]  # whether the sample reaches past the first and the last column
 
 
@@ -28,14 +28,14 @@ def inspect_edges(bands: list[np.ndarray]) -> Edges:
     contrast = peaks.max() - levels.min()
     slope = abs((inner - outer).mean(axis=2))
     level = slope < 0.004 * contrast + 3 * noise / np.sqrt(views.shape[1])
-    steady = np.diff(outer, axis=0)[0].std(axis=1) < 0.02 * contrast + 3 * noise
-    air = levels[:, level.all(axis=0) & steady]
-    both_alike = abs(air[0] - air[1]) < 0.05 * contrast + _SMALLEST_LEVEL
-    candidates = air.mean(axis=0)[both_alike]
-    candidates = candidates[candidates < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL]
-    air_level = float(np.median(candidates)) if candidates.size else 0.0
-    air_level = air_level if abs(air_level) > _SMALLEST_LEVEL else 0.0
-    first, last = (levels - air_level).max(axis=1) > 0.05 * (peaks.max() - air_level) + 3 * noise
+    # A flickering beam moves both sides together.
+    wander = np.minimum(outer.std(axis=2), (outer[0] - outer[1]).std(axis=1))
+    lowest = levels < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL
+    # The middle of a much wider sample looks level too, but most of its line integral is there.
+    air = levels[level & (wander < 0.02 * contrast + 3 * noise) & lowest & (levels < 10 * contrast)]
+    found = float(np.median(air)) if air.size else 0.0
+    first, last = (levels - found).max(axis=1) > 0.05 * (peaks.max() - found) + 3 * noise
+    air_level = found * (abs(found) > _SMALLEST_LEVEL) if air.size else None
     return Edges(air_level, (bool(first), bool(last)))
 
 

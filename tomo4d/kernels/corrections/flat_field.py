@@ -33,8 +33,6 @@ def normalise(counts: Array, dark: Array, flats: Array, mixture: np.ndarray) -> 
 def repair(transmission: Array) -> Array:
     """Interpolate along the row over values that have no logarithm, in place. Returns where."""
     xp = namespace(transmission)
-    if float(transmission.min()) > 0 and float(transmission.max()) < _BRIGHTEST:
-        return xp.zeros(0, xp.int64)
     bad = xp.flatnonzero(~((transmission > 0) & (transmission < _BRIGHTEST)))
     interpolate_over(transmission, bad, empty=1.0)
     return bad
@@ -45,7 +43,7 @@ def blank_lines(transmission: Array) -> Array:
     xp = namespace(transmission)
     sample = xp.nan_to_num(transmission[..., :: max(transmission.shape[2] // 32, 1)])
     brightest = sample.max(axis=2)
-    return brightest < _BLANK * xp.median(brightest, axis=1, keepdims=True)
+    return brightest < _BLANK * xp.sort(brightest, axis=1)[:, [9 * brightest.shape[1] // 10]]
 
 
 def fill_lines(transmission: Array, blank: Array) -> None:

@@ -30,7 +30,7 @@ def column_offsets(profiles: np.ndarray, center: float) -> np.ndarray:
             for at in range(bins):
                 for j in range(at * scale, (at + 1) * scale):
                     binned[band, at] += (profiles[band, j] - offsets[j]) / scale
-        found = _offsets(binned, (center - (scale - 1) / 2) / scale)
+        found = _offsets(binned, (center - (scale - 1) / 2) / scale, 2 if scale == 1 else 0)
         for j in range(columns):
             place = min(max((j - (scale - 1) / 2) / scale, 0.0), bins - 1.000001)
             at = int(place)
@@ -39,10 +39,14 @@ def column_offsets(profiles: np.ndarray, center: float) -> np.ndarray:
 
 
 @compiled
-def _offsets(profiles: np.ndarray, center: float) -> np.ndarray:
+def _offsets(profiles: np.ndarray, center: float, narrow: int) -> np.ndarray:
+    """`narrow` columns is the widest that is surely a stripe where the other side is not seen."""
     bands, n = profiles.shape
     common, spread, slope = np.zeros(n), np.zeros(n), np.zeros(n)
+    mean = np.zeros(n)
     for row in profiles:
+        for j in range(n):
+            mean[j] += row[j] / bands
         for j in range(1, n - 1):
             curvature = row[j - 1] - 2 * row[j] + row[j + 1]
             common[j] += curvature / bands
@@ -57,10 +61,14 @@ def _offsets(profiles: np.ndarray, center: float) -> np.ndarray:
     # White offsets of variance v have second differences of variance 6v.
     usual = max(level - 1.5 * floor, 0.0) / 6
 
-    strength, concentric = _running_max(square, 1), np.zeros(n)
+    broad, lone = running_median(mean, narrow), np.zeros(n)
+    for j in range(1, n - 1):
+        lone[j] = (broad[j - 1] - 2 * broad[j] + broad[j + 1]) ** 2
+    strength, lone, concentric = _running_max(square, 1), _running_max(lone, 3), np.zeros(n)
     for j in range(n):
         other = round(2 * center - j)
-        if 0 <= other < n and min(strength[j], strength[other]) > max(12 * level, strength[j] / 10):
+        echo = strength[other] if 0 <= other < n else lone[j]
+        if min(strength[j], echo) > max(12 * level, strength[j] / 10):
             concentric[j] = 1
     concentric, strength = _running_max(concentric, 3), _running_max(strength, 3)
     # The sample's gentle curvature is common to all bands too, and adds up over many columns.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import h5py
+import numpy as np
 from natsort import natsorted
 
 from tomo4d.io.hdf5 import is_hdf5, open_hdf5, require, text, walk
@@ -81,6 +82,13 @@ def _scan(path: Path, entry: h5py.Group, detector: h5py.Group, settings: ScanSet
     scan.times = parts.timestamps(entry, clocks, keys == parts.PROJECTION)
     sizes = ["sample/x_pixel_size", *own("x_pixel_size", "y_pixel_size")]
     scan.pixel_size_mm = parts.quantity(entry, sizes, LENGTH_MM)
+    if not scan.pixel_size_mm and any(entry.get(name) is not None for name in sizes):
+        scan.notes.append("Its pixel size has no usable unit or value; give it with --pixel-size.")
+    if any(np.any(detector.get(name, False)) for name in ("x_flipped", "y_flipped")):
+        scan.warnings.append(
+            f"{path.name} says that its images are flipped. Volumes follow the images as they are "
+            "stored, so they are turned or mirrored against the laboratory."
+        )
     scan.distance_mm = parts.quantity(
         entry, ["sample/propagation_distance", *own("distance")], LENGTH_MM
     )

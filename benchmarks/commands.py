@@ -66,6 +66,23 @@ def start_up(folder):
     report("inspect, preview", "{:.1f} s, {:.1f} s".format(*times))
 
 
+def scaling(folder):
+    for rows, frames in (128, 12), (1280, 12), (128, 120):
+        pin = folder / f"{rows}x{frames}"
+        sizes = "--columns", 96, "--rows", rows, "--frames", frames, "--reference-projections", 96
+        measured("simulate", "-o", pin, *sizes)
+        inputs = [
+            f"--{name}={value}"
+            for name, value in pin_settings(pin, pin / "out").items()
+            if name in ("reference", "labels", "out")
+        ]
+        seconds, memory = measured("run", pin / "series.nxs", *inputs, "--steps", 100)
+        report(
+            f"run, 96 columns, {rows} rows, {frames} time points",
+            f"{seconds:.0f} s, {memory:.1f} GB",
+        )
+
+
 def labels(folder, seed):
     pin = folder / f"pin{seed}"
     measured("simulate", "-o", pin, "--seed", seed)
@@ -88,5 +105,6 @@ def labels(folder, seed):
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         start_up(Path(scratch))
+        scaling(Path(scratch))
         for number in map(int, sys.argv[1:] or [101, 102, 103]):
             labels(Path(scratch), number)

@@ -1,4 +1,4 @@
-"""Check the GPU path against the CPU, then time it: `python -m benchmarks.gpu [check] [speed]`.
+"""Check the GPU path against the CPU, then time it: `python -m benchmarks.gpu [check|speed|host]`.
 
 Runs from a checkout on a bare node with NumPy, SciPy, Numba, CuPy and torch. Exits 1 on a mismatch.
 """
@@ -12,6 +12,7 @@ import torch
 import tomo4d
 from benchmarks.timing import best_time, half_turn, report
 from tests.device_cases import CASES, mismatch
+from tomo4d.kernels.arrays import run_threaded
 from tomo4d.kernels.metrics import class_iou, confusion
 from tomo4d.models.compact_net import CompactNet
 from tomo4d.models.segmentation_lesson import Examples, train_segmenter, windows_around
@@ -63,6 +64,32 @@ def hmm_tables():
     return np.full(4, 0.25), random.dirichlet(np.ones(4), 4), random.dirichlet(np.ones(12), 4)
 
 
+def host():
+    """Needs 70 GB of host memory."""
+    some, angles = np.random.default_rng(0).random((21, 2048, 2048), np.float32), half_turn(2048)
+    error = max(
+        mismatch(
+            work(some[:, :300, :300], angles[:300] * 6, device="cuda"),
+            work(some[:, :300, :300], angles[:300] * 6),
+        )
+        for work in (tomo4d.fbp, tomo4d.project)
+    )
+    sinograms = np.empty((2048, 2048, 2048), np.float32)
+    run_threaded(lambda z: np.copyto(sinograms[z], some[z % 21]), range(2048))
+    error = max(
+        error,
+        mismatch(
+            tomo4d.fbp(sinograms, angles, device="cuda")[-1], tomo4d.fbp(sinograms[-1], angles)
+        ),
+    )
+    report(
+        "GPU against CPU: host arrays in batches", f"{error:.1e}", "at most 0.0001", error <= 1e-4
+    )
+    seconds = gpu_time(lambda: tomo4d.fbp(sinograms, angles, device="cuda"), 2)
+    report("fbp host to host, 2048 × 2048 × 2048", f"{seconds:.2f} s", "at most 4 s", seconds <= 4)
+    return error <= 1e-4
+
+
 def speed():
     for slices, count, size in (
         (2048, 2048, 2048),
@@ -90,11 +117,6 @@ def speed():
     rate = 0.1 / gpu_time(lambda: tomo4d.viterbi(chains, *hmm_tables()))
     report("viterbi, 21 frames, 4 states", f"{rate:.2f} G chains/s", "at least 2", rate >= 2)
 
-    on_host, angles = np.random.default_rng(0).random((64, 2048, 2048), np.float32), half_turn(2048)
-    on_host = np.tile(on_host, (8, 1, 1))
-    seconds = gpu_time(lambda: tomo4d.fbp(cupy.asarray(on_host), angles).get(), 1)
-    report("fbp host to host with plain copies, 512 × 2048 × 2048", f"{seconds:.2f} s")
-
     segmenter = Segmenter(CompactNet(4), 0, 1, "cuda")
     for depth, size in (128, 512), (16, 2560):
         slab = torch.rand((depth + 6, size, size), device="cuda")
@@ -105,5 +127,5 @@ def speed():
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "CuPy", cupy.__version__, "torch", torch.__version__)
-    parts = [{"check": check, "speed": speed}[name] for name in sys.argv[1:] or ["check", "speed"]]
+    parts = [part for part in (check, speed, host) if part.__name__ in sys.argv or not sys.argv[1:]]
     sys.exit(sum(not part() for part in parts))

@@ -67,11 +67,9 @@ def fbp():
 
 
 def accuracy():
-    centred = [Ellipse(0, 0, 115.2, 115.2, 0.01), *discs(256)[1:]]
     for name, size, shapes in (
         ("discs", 512, discs(512)),
         ("grains", 511, grainy(511, 0.9)),
-        ("a disc exactly on the axis", 256, centred),
     ):
         angles = half_turn(size)
         measured, expected = sinogram(shapes, angles, size), picture(shapes, size, 8)
@@ -88,6 +86,27 @@ def accuracy():
             "at most 1; 0.5%",
             ratio <= 1 and abs(bias) <= 0.005,
         )
+
+
+def centred_discs():
+    """On the axis, an edge meets the same part of a pixel at every angle, so its radius matters."""
+    angles, errors = half_turn(256), []
+    circle = np.hypot(*(np.indices((256, 256)) - 127.5)) < 127
+    for radius in 115 + np.arange(10) / 10:
+        shapes = [Ellipse(0, 0, radius, radius, 0.01), *discs(256)[1:]]
+        measured, expected = sinogram(shapes, angles, 256), picture(shapes, 256, 8)
+        pair = tomo4d.fbp(measured, angles), astra_solver(256, angles)("FBP", measured)
+        errors.append([rms((image - expected)[circle]) for image in pair])
+    ours, theirs = np.transpose(errors)
+    figure = (
+        f"{ours.mean() / theirs.mean():.2f} ({min(ours / theirs):.2f} to {max(ours / theirs):.2f})"
+    )
+    report(
+        "fbp error over ASTRA's, ten discs on the axis",
+        figure,
+        "at most 1",
+        ours.mean() <= theirs.mean(),
+    )
 
 
 def cgls():
@@ -232,7 +251,7 @@ def segmentation():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", RuntimeWarning)  # Algotom divides by zero in the air.
-    parts = fbp, accuracy, cgls, upsampling, viterbi, corrections, segmentation
+    parts = fbp, accuracy, centred_discs, cgls, upsampling, viterbi, corrections, segmentation
     with limit_threads(1), threadpool_limits(1):
         for part in parts:
             if part.__name__ in sys.argv or not sys.argv[1:]:

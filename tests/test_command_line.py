@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,11 +13,13 @@ import psutil
 import pytest
 from distributed import LocalCluster
 
+import tomo4d
 from tests.conftest import STEPS
 from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
 from tests.test_outputs import IMAGES
 from tomo4d.cli import main
 from tomo4d.cluster.dask_executor import DaskExecutor
+from tomo4d.jobs.simulation import pin_settings
 from tomo4d.kernels.methods import METHODS
 from tomo4d.settings.tomography import RunSettings
 
@@ -198,6 +201,22 @@ def test_an_unreachable_prefect_server_is_a_clear_error(tmp_path):
         )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "--no-prefect" in done.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_resumes_to_the_same_result(pin, labelled, tmp_path, how):
+    settings = pin_settings(pin, tmp_path) | {"steps": STEPS}
+    line = [sys.executable, "-m", "tomo4d", "run", settings["scans"]]
+    line += [f"--{name}={settings[name]}" for name in ("reference", "labels", "steps", "out")]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+        next(said for said in process.stderr if said.startswith("reconstruct:"))
+        process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode != 0
+    assert not manifest(tmp_path)["complete"]
+    tomo4d.run(**settings)
+    assert manifest(tmp_path)["timings"]["reconstruct"]["reused"] == 6
+    assert np.array_equal(stored(tmp_path, IMAGES[3]), stored(labelled, IMAGES[3]))
 
 
 def test_the_local_cluster_listens_on_loopback_only():

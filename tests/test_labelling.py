@@ -62,6 +62,14 @@ def test_run_continues_where_reconstruct_stopped_and_keeps_the_users_values(pin,
     assert set(np.unique(stored(out, REFINED, level=1))) <= {3, 700, 701, 9000}
 
 
+def test_labels_of_another_type_replace_the_old_ones(pin, labelled, labelled_copy, tmp_path):
+    np.save(tmp_path / "wide.npy", tifffile.imread(pin / "labels.tif") * np.int32(1000) - 1)
+    tomo4d.run(out=labelled_copy, labels=tmp_path / "wide.npy", steps=STEPS)
+    assert np.array_equal(
+        stored(labelled_copy, REFINED), stored(labelled, REFINED) * np.int32(1000) - 1
+    )
+
+
 def test_class_names_stay_text_and_need_no_new_training(pin, labelled_copy):
     names = ["=1+1", "<script>alert(1)</script>", "$x^{$", "é"]
     tomo4d.run(**pin_settings(pin, labelled_copy) | {"class_names": names}, steps=STEPS)

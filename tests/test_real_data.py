@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 import tomo4d
-from tests.scans import DATA, error, manifest, needs_data, rebuilt, stored, write_nxtomo
+from tests.scans import DATA, error, manifest, needs_data, rebuilt, said, stored, write_nxtomo
 from tomo4d.kernels.metrics import class_iou, confusion
 
 pytestmark = needs_data
@@ -51,6 +51,7 @@ def test_sinograms(tmp_path, name, settings, center, shape):
 def test_a_diamond_file_with_links_and_no_definition(tmp_path):
     volume = rebuilt(RAW / "dls_k11_diad/k11-18014.nxs", tmp_path)
     assert (volume.shape, manifest(tmp_path)["projections"]) == ((1, 22, 26, 26), [3001])
+    assert "subtracted" not in said(tmp_path)  # It is a crop from inside the sample.
     assert np.isfinite(volume).all()
 
 

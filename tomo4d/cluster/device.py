@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.kernels.arrays import Array, device_namespace, limit_threads, on_gpu, thread_count
+from tomo4d.kernels.arrays import device_namespace, limit_threads, thread_count
 
 Result = TypeVar("Result")
 _GPU_BYTES_PER_BLOCK = 12 << 30
@@ -69,12 +69,3 @@ def _with_host_threads(work: Callable[[ModuleType], Result], xp: ModuleType) -> 
 def _gpu_threads() -> ThreadPoolExecutor:
     total = device_namespace("cuda").cuda.Device().mem_info[1]
     return ThreadPoolExecutor(int(np.clip(total // _GPU_BYTES_PER_BLOCK, 1, 4)), "tomo4d-gpu")
-
-
-def download(array: Array) -> np.ndarray:
-    """The array on the host. Pinned memory is pooled, and fills many times faster than fresh pages."""
-    if not on_gpu(array):
-        return array
-    import cupyx
-
-    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))

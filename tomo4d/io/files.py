@@ -25,6 +25,11 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def leftovers(folder: Path) -> Iterator[Path]:
+    """What `replacing` left behind when its process was killed."""
+    return folder.rglob(f".{'[0-9a-f]' * 8}.partial.*")
+
+
 def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 

@@ -150,6 +150,7 @@ class Image:
         shards = [self._shard_path(level, t, index) for level in range(len(levels))]
         for level, values in enumerate(levels):
             if self._is_label:
+                shards[level].unlink(missing_ok=True)  # It may hold labels of another type.
                 array = open_array(self._array_path(level))
                 start = index * array.chunk_layout.write_chunk.shape[1]
                 target = array[t, start : start + len(values)]

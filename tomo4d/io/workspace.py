@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import read_json, write_json
+from tomo4d.io.files import leftovers, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "tomo4d-run", 1
 
@@ -51,7 +51,7 @@ class Workspace:
                 f"Another run is using {self.root}. Wait for it, or choose another OUT."
             ) from None
         with lock:
-            for stale in self.private.glob("running-*"):
+            for stale in [*self.private.glob("running-*"), *leftovers(self.root)]:
                 stale.unlink()
             permit = self.private / f"running-{uuid.uuid4().hex}"
             permit.touch()

@@ -2,10 +2,13 @@
 
 Each takes NumPy or CuPy arrays and returns the same kind. Sinograms are line integrals,
 (slice, angle, column) or one (angle, column); angles are radians; `center` is the 0-based column
-of the rotation axis, and defaults to the detector's middle, (columns − 1) / 2.
+of the rotation axis, and defaults to the detector's middle, (columns − 1) / 2. With
+`device="cuda"`, a NumPy array of any length is passed through the GPU in batches.
 """
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,37 +17,47 @@ from tomo4d.errors import InputError
 from tomo4d.kernels import center as centering
 from tomo4d.kernels import solvers
 from tomo4d.kernels import viterbi as decoding
-from tomo4d.kernels.arrays import Array, namespace, to_host
+from tomo4d.kernels.arrays import Array, device_namespace, namespace, on_gpu, to_host
 from tomo4d.kernels.corrections import stripes
 from tomo4d.kernels.corrections.flat_field import interpolate_over
 from tomo4d.kernels.projector import Projector, projector_for
+from tomo4d.kernels.transfers import through_gpu
 
 MAX_COLUMNS = 32768
 MAX_STATES = 256
 
 
-def fbp(sinograms: Array, angles: ArrayLike, center: float | None = None) -> Array:
+def fbp(
+    sinograms: Array, angles: ArrayLike, center: float | None = None, device: str | None = None
+) -> Array:
     """Filtered backprojection: (slice, N, N) float32 attenuation per pixel, zero in the corners."""
     stack, radians = _sinograms(sinograms, angles)
-    return _like(sinograms, _projector(stack, radians, center).fbp(stack))
+    return _like(sinograms, _apply(Projector.fbp, stack, radians, center, device, stack.shape[2]))
 
 
 def cgls(
-    sinograms: Array, angles: ArrayLike, center: float | None = None, iterations: int = 20
+    sinograms: Array,
+    angles: ArrayLike,
+    center: float | None = None,
+    iterations: int = 20,
+    device: str | None = None,
 ) -> Array:
     """Least-squares reconstruction, on the same grid and scale as `fbp`."""
     if iterations < 1:
         raise InputError(f"iterations must be at least 1, not {iterations}.")
     stack, radians = _sinograms(sinograms, angles)
-    return _like(sinograms, solvers.cgls(_projector(stack, radians, center), stack, iterations))
+    solve = partial(solvers.cgls, iterations=iterations)
+    return _like(sinograms, _apply(solve, stack, radians, center, device, stack.shape[2]))
 
 
-def project(volume: Array, angles: ArrayLike, center: float | None = None) -> Array:
+def project(
+    volume: Array, angles: ArrayLike, center: float | None = None, device: str | None = None
+) -> Array:
     """Line integrals (slice, angle, N) through a (slice, N, N) volume or one N×N slice."""
-    stack = _stack(volume, "volume")
+    stack, radians = _stack(volume, "volume"), _radians(angles)
     if stack.shape[1] != stack.shape[2]:
         raise InputError(f"Slices must be square, but these are {stack.shape[1]}×{stack.shape[2]}.")
-    return _like(volume, _projector(stack, _radians(angles), center).project(stack))
+    return _like(volume, _apply(Projector.project, stack, radians, center, device, len(radians)))
 
 
 def find_center(sinogram: Array, angles: ArrayLike) -> float:
@@ -153,9 +166,24 @@ def _sinograms(sinograms: Array, angles: ArrayLike) -> tuple[Array, np.ndarray]:
     return stack, radians
 
 
-def _projector(stack: Array, radians: np.ndarray, center: float | None) -> Projector:
+def _apply(
+    operation: Callable[[Projector, Array], Array],
+    stack: Array,
+    radians: np.ndarray,
+    center: float | None,
+    device: str | None,
+    result_rows: int,
+) -> Array:
     columns = stack.shape[2]
     center = (columns - 1) / 2 if center is None else center
     if not 0 <= center <= columns - 1:
         raise InputError(f"The centre {center} is off the detector's columns, 0 to {columns - 1}.")
-    return projector_for(namespace(stack), radians, columns, center)
+    if device not in (None, "cuda"):
+        raise InputError(f"device must be 'cuda', or None for the array's own, not {device!r}.")
+    xp = device_namespace(device) if device else namespace(stack)
+    work = partial(operation, projector_for(xp, radians, columns, center))
+    return (
+        through_gpu(work, stack, (result_rows, columns))
+        if device and not on_gpu(stack)
+        else work(stack)
+    )

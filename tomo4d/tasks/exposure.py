@@ -13,6 +13,7 @@ from tomo4d.io.scans.scan import Images, Scan
 from tomo4d.kernels.corrections import zingers
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.corrections.paganin import paganin
+from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.calibrate import Calibration
 
@@ -116,7 +117,7 @@ def _unpack(exposure: Exposure, unpacked: Unpacked, number: int, remove_zingers:
     def retrieve(xp: ModuleType) -> tuple[np.ndarray, dict[str, int]]:
         transmission, repaired = Corrections(zingers=remove_zingers).clean(recorded, xp)
         kept = paganin(transmission, length)[xp.asarray(unpacked.rows)]
-        return device.download(xp.ascontiguousarray(kept.swapaxes(0, 1))), repaired
+        return download(xp.ascontiguousarray(kept.swapaxes(0, 1))), repaired
 
     values, repaired = device.compute(retrieve)
     return Done({"repaired": repaired}, [write_array(unpacked.path(number), values)])

@@ -15,6 +15,7 @@ from tomo4d.kernels.corrections import zingers
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.gridding.cpu import release_buffers
 from tomo4d.kernels.methods import Method
+from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.exposure import Exposure
 from tomo4d.tasks.findings import time_points
@@ -62,7 +63,7 @@ class Recipe:
     def slices(self, slices: slice) -> np.ndarray:
         recorded = self.read(slices)
         return device.compute(
-            lambda xp: device.download(self.volume(self.sinograms(recorded, slices, xp)[0]))
+            lambda xp: download(self.volume(self.sinograms(recorded, slices, xp)[0]))
         )
 
     def _binned(self, pixel: float) -> float:
@@ -208,7 +209,7 @@ def _reconstruct_slab(made: Recipe, image: Image, t: int, index: int) -> Done:
 
     def make(xp: ModuleType) -> tuple[list[np.ndarray], dict[str, int]]:
         sinograms, repaired = made.sinograms(recorded, slices, xp)
-        return [device.download(level) for level in image.pyramid(made.volume(sinograms))], repaired
+        return [download(level) for level in image.pyramid(made.volume(sinograms))], repaired
 
     levels, repaired = device.compute(make)
     return Done(repaired, image.write_slab(t, index, levels))

@@ -10,6 +10,7 @@ from tomo4d.io.files import digest
 from tomo4d.io.store import Image
 from tomo4d.kernels import refine as hmm
 from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.transfers import download
 from tomo4d.kernels.viterbi import decode
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import LabelledRun
@@ -84,7 +85,7 @@ def _fit(source: Image, values: np.ndarray) -> Done:
 
 
 def _decode(chains: np.ndarray, tables: hmm.Hmm, xp: ModuleType) -> np.ndarray:
-    return device.download(decode(xp.asarray(chains), *tables))
+    return download(decode(xp.asarray(chains), *tables))
 
 
 def _refine_slab(

@@ -14,6 +14,7 @@ from tomo4d.io.files import digest, fingerprint
 from tomo4d.io.model_card import WEIGHTS, read_card
 from tomo4d.io.store import Image
 from tomo4d.kernels.grey_levels import sample_level
+from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import LabelledRun
 from tomo4d.tasks.prepare import unpack
@@ -134,7 +135,7 @@ def _segment_slab(
         labels = xp.from_dlpack(indices)
         if values[-1] != len(values) - 1 or values[0]:
             labels = xp.asarray(values)[labels]
-        return [device.download(level) for level in image.pyramid(labels)], counts
+        return [download(level) for level in image.pyramid(labels)], counts
 
     levels, counts = device.compute(label)
     return Done({"counts": counts}, image.write_slab(t, index, levels))

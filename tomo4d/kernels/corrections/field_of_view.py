@@ -32,7 +32,7 @@ def inspect_edges(bands: list[np.ndarray]) -> Edges:
     wander = np.minimum(outer.std(axis=2), (outer[0] - outer[1]).std(axis=1))
     lowest = levels < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL
     # The middle of a much wider sample looks level too, but most of its line integral is there.
-    air = levels[level & (wander < 0.02 * contrast + 3 * noise) & lowest & (levels < 10 * contrast)]
+    air = levels[level & (wander < 0.02 * contrast + 3 * noise) & lowest & (levels < 5 * contrast)]
     found = float(np.median(air)) if air.size else 0.0
     first, last = (levels - found).max(axis=1) > 0.05 * (peaks.max() - found) + 3 * noise
     air_level = found * (abs(found) > _SMALLEST_LEVEL) if air.size else None

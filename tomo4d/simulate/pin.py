@@ -36,6 +36,7 @@ class Pin:
         x, y = random.uniform(-0.03, 0.03, 2) * columns
         self.body = Ellipse(x, y, radius, 0.96 * radius, self.attenuation, random.uniform(0, np.pi))
         self.inclusions: list[Inclusion] = []
+        self._near_row: list[list[Inclusion]] = [[] for _ in range(rows)]
         wanted = max(round(100 * rows / columns), 5)
         for _ in range(100 * wanted):
             self._try_to_add(random)
@@ -47,7 +48,7 @@ class Pin:
         distance = (self.body.b - axes.max() - 2) * np.sqrt(random.uniform())
         place = self.body.x + 1j * self.body.y + distance * np.exp(2j * np.pi * random.uniform())
         center = np.array([place.real, place.imag, random.uniform(0, self.rows - 1)])
-        for other in self.inclusions:
+        for other in self._near_row[round(center[2])]:
             if np.linalg.norm(center - other.center) < axes.max() + other.axes.max() + 1:
                 return
         corrodes = len(self.inclusions) % 3 < 2
@@ -56,12 +57,15 @@ class Pin:
         offset = direction / np.linalg.norm(direction) * (axes.min() - radius) * random.uniform()
         tilt, birth = random.uniform(0, np.pi), random.uniform(-0.2, 0.6)
         self.inclusions.append(Inclusion(center, axes, tilt, center + offset, radius, birth))
+        reach = 0.17 * self.columns + 2  # two of the largest radii
+        for near in self._near_row[max(int(center[2] - reach), 0) : int(center[2] + reach) + 1]:
+            near.append(self.inclusions[-1])
 
     def _sections(self, row: int, time: float) -> Iterator[tuple[int, Ellipse]]:
         """Each body's class and its cross-section, outermost first."""
         yield 1, self.body
         light = _INCLUSION_CONTRAST * self.attenuation
-        for item in self.inclusions:
+        for item in self._near_row[row]:
             (x, y, z), (a, b, c) = item.center, item.axes
             if abs(row - z) < c:
                 shrink = np.sqrt(1 - ((row - z) / c) ** 2)

@@ -51,7 +51,6 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     )
     sinograms = corrections.sinograms(stack, rows, 0)
     by_band = np.split(sinograms, np.cumsum([len(band) for band in bands(height)])[:-1])
-    edges = inspect_edges(by_band)
     estimates = [center.find_center(band, angles, held) for band in by_band]
     tilt = center.axis_slope(np.array([band.mean() for band in bands(height)]), estimates)
     if tilt:
@@ -61,6 +60,7 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
         band for band, estimate in zip(by_band, estimates, strict=True) if estimate.error < 4
     ]
     found = center.find_center(np.concatenate(telling) if telling else sinograms, angles, held)
+    edges = inspect_edges(by_band, sample_seen=bool(np.isfinite(found.error)))
     # Views that were filled in would match something, but not at the axis.
     trusted = np.isfinite(found.error) and repaired.get("blank", 0) < 0.1 * stack[..., 0].size
     result = {"center": found.center, "error": found.error if trusted else None, "tilt": tilt}

@@ -14,10 +14,11 @@ class Edges(NamedTuple):
     covered: tuple[bool, bool]  # whether the sample reaches past the first and the last column
 
 
-def inspect_edges(bands: list[np.ndarray]) -> Edges:
+def inspect_edges(bands: list[np.ndarray], sample_seen: bool) -> Edges:
     """Tell air from sample at the detector's sides, in bands of (row, angle, column) line integrals.
 
-    Air is level, both along the row and from one projection to the next.
+    Air is level, both along the row and from one projection to the next. So is the inside of a
+    uniform sample, so nothing counts as air unless something was `sample_seen` to turn.
     """
     width = max(bands[0].shape[2] // 50, 1)
     views = np.stack([band.mean(axis=0) for band in bands])
@@ -30,7 +31,7 @@ def inspect_edges(bands: list[np.ndarray]) -> Edges:
     level = slope < 0.004 * contrast + 3 * noise / np.sqrt(views.shape[1])
     # A flickering beam moves both sides together.
     wander = np.minimum(outer.std(axis=2), (outer[0] - outer[1]).std(axis=1))
-    lowest = levels < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL
+    lowest = (levels < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL) & sample_seen
     # The middle of a much wider sample looks level too, but most of its line integral is there.
     air = levels[level & (wander < 0.02 * contrast + 3 * noise) & lowest & (levels < 5 * contrast)]
     found = float(np.median(air)) if air.size else 0.0

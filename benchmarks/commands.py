@@ -67,7 +67,7 @@ def start_up(folder):
 
 
 def scaling(folder):
-    for rows, frames in (128, 12), (1280, 12), (128, 120):
+    for rows, frames in (64, 8), (640, 8), (64, 80):
         pin = folder / f"{rows}x{frames}"
         sizes = "--columns", 96, "--rows", rows, "--frames", frames, "--reference-projections", 96
         measured("simulate", "-o", pin, *sizes)

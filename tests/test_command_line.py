@@ -77,6 +77,7 @@ def test_every_method_can_be_chosen():
         ("reconstruct s.nxs -o out --frames 3:4", "there are 1 time points"),
         ("reconstruct s.nxs -o out --center 300", "off the detector"),
         ("reconstruct s.nxs -o out --config typo.yaml", "Did you mean 'center'"),
+        ("reconstruct s.nxs -o out --cluster lokal", "HOST:PORT"),
         ("run s.nxs -o out", "--labels VOLUME"),
         ("run s.nxs -o out --labels small.npy", "--reference"),
         (

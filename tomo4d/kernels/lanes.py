@@ -107,22 +107,16 @@ def transpose(
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
 
-def _choose(builder: Any, comparison: str, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _chooser(comparison: str) -> Any:
-    @intrinsic
-    def choose(_: Any, left: Any, right: Any) -> Any:
-        def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            return _choose(builder, comparison, *arguments)
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return _larger(builder, *arguments)
 
-        return _lanes(_lanes, _lanes), generate
-
-    return choose
-
-
-maximum, minimum = _chooser(">"), _chooser("<")
+    return _lanes(_lanes, _lanes), generate
 
 
 @intrinsic
@@ -134,7 +128,7 @@ def largest(_: Any, value: Any) -> Any:
         top = arguments[0]
         for span in (4, 2, 1):
             swapped = _shuffle(builder, top, top, [lane ^ span for lane in range(LANES)])
-            top = _choose(builder, ">", top, swapped)
+            top = _larger(builder, top, swapped)
         bits = builder.bitcast(builder.fcmp_ordered("==", top, arguments[0]), ir.IntType(LANES))
         lane = builder.cttz(builder.zext(bits, cgutils.intp_t), cgutils.true_bit)
         return context.make_tuple(builder, result, [lane, builder.extract_element(top, _INT32(0))])

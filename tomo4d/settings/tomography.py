@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tomo4d.settings.base import (
     AnyCase,
@@ -137,6 +137,13 @@ class ReconstructSettings(SliceSettings):
     scratch: Location | None = Field(
         None, description="Where to unpack compressed scans. By default inside OUT."
     )
+
+    @field_validator("cluster")
+    @classmethod
+    def _local_or_address(cls, value: str) -> str:
+        if value != "local" and ":" not in value:
+            raise ValueError("write local, or a Dask scheduler's HOST:PORT")
+        return value
 
 
 class RunSettings(ReconstructSettings):

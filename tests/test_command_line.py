@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from typing import get_args
+from unittest import mock
 
 import hdf5plugin
 import numpy as np
@@ -228,6 +229,7 @@ def test_the_local_cluster_listens_on_loopback_only():
     assert listening == {"127.0.0.1"}
 
 
+@mock.patch.dict(os.environ)  # Dask leaves OMP_NUM_THREADS=1 behind when it starts processes.
 def test_worker_processes_read_plugin_compression_and_agree(tmp_path):
     degrees = np.arange(90) * 6.0
     images = counts(degrees, rows=70, seed=0)

@@ -139,6 +139,17 @@ def test_a_rerun_does_only_missing_or_stale_work(tall, tmp_path, monkeypatch):
     assert np.array_equal(rebuilt(moved, out, center=20), rebuilt(moved, center=20))
 
 
+def test_reading_the_same_file_another_way_makes_its_blocks_stale(tmp_path):
+    random = np.random.default_rng(0)
+    np.savez(tmp_path / "s.npz", a=random.random((16, 16, 24)), b=random.random((16, 16, 24)))
+    settings = {"angles": "0:170", "values": "attenuation", "center": 11.5}
+    rebuilt(tmp_path / "s.npz", datasets="data=a", **settings)
+    for index, way in enumerate([{}, {"sinograms": True}]):
+        way |= settings | {"datasets": "data=b"}
+        fresh = rebuilt(tmp_path / "s.npz", tmp_path / f"fresh{index}", **way)
+        assert np.array_equal(rebuilt(tmp_path / "s.npz", **way), fresh)
+
+
 def test_a_repeated_run_does_nothing_and_lost_labels_are_remade(pin, labelled, labelled_copy):
     tomo4d.run(**pin_settings(pin, labelled_copy), steps=STEPS)
     assert redone(labelled_copy) == {}

@@ -29,8 +29,12 @@ def _scan_key(scan: Scan) -> str:
         [index for _, index in images.items]
         for images in (scan.projections, scan.flats, scan.darks)
     ]
+    # Which array of each file is read, and along which axes; not where the file is.
     names = [
-        getattr(source, "dataset", "")
+        (
+            type(source).__name__,
+            {k: v for k, v in vars(source).items() if k not in ("files", "rows")},
+        )
         for source in scan.projections.sources + scan.flats.sources + scan.darks.sources
     ]
     reading = picks, names, scan.projections.shape, scan.flat_places, scan.values, scan.open_beam

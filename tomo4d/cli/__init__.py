@@ -1,5 +1,5 @@
 """The `tomo4d` command."""
 
-from tomo4d.cli.commands import main
+from tomo4d.cli.program import main
 
 __all__ = ["main"]

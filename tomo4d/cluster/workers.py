@@ -9,6 +9,7 @@ from typing import Any
 from tomo4d.cluster import device
 from tomo4d.cluster.executor import Executor, InProcess
 from tomo4d.errors import InputError
+from tomo4d.settings.compute import ComputeSettings
 
 _USABLE_MEMORY = 0.7
 _TICK_SECONDS = 0.25
@@ -29,7 +30,8 @@ class _OnWorker:
 
 
 class Workers:
-    def __init__(self, cluster: str, wanted_device: str) -> None:
+    def __init__(self, settings: ComputeSettings) -> None:
+        cluster, wanted_device = settings.cluster, settings.device
         self._cluster, self._wanted_device = cluster, wanted_device
         self._own = InProcess(wanted_device) if cluster == "local" else None
         self._dask: Executor | None = None

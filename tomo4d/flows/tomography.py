@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from prefect import flow, task
+from prefect import Flow, flow, task
 from prefect.cache_policies import NO_CACHE
 
-from tomo4d.jobs.tomography import reconstruct_job, run_job
-from tomo4d.settings.tomography import ReconstructSettings, RunSettings
+from tomo4d.jobs.catalogue import JOBS, Job
 
 
 def _as_task(name: str, stage: Callable[[], None]) -> None:
@@ -19,13 +19,13 @@ def _as_task(name: str, stage: Callable[[], None]) -> None:
     forward()
 
 
-@flow(name="tomo4d-reconstruct")
-def reconstruct(settings: ReconstructSettings) -> Path:
-    """Raw scans to volumes."""
-    return reconstruct_job(settings, _as_task)
+def _as_flow(job: Job) -> Flow[Any, Path]:
+    def forward(settings: Any) -> Path:
+        return job.start(settings, _as_task)
+
+    forward.__annotations__["settings"] = job.settings  # Prefect makes the run form from it.
+    return flow(name=f"tomo4d-{job.name}", description=job.help)(forward)
 
 
-@flow(name="tomo4d-run")
-def run(settings: RunSettings) -> Path:
-    """Raw scans to volumes, labels that are consistent in time, and curves."""
-    return run_job(settings, _as_task)
+FLOWS = {name: _as_flow(job) for name, job in JOBS.items()}
+globals().update(FLOWS)  # Each is importable by its name.

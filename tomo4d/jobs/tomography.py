@@ -13,6 +13,8 @@ from tomo4d.cluster.workers import Workers
 from tomo4d.io.scans.opening import angle_range
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
+from tomo4d.jobs.catalogue import CallStage, directly
+from tomo4d.settings.compute import ComputeSettings
 from tomo4d.settings.tomography import ReconstructSettings, RunSettings
 from tomo4d.tasks import prepare, refine, segment, summarise, train
 from tomo4d.tasks import reconstruct as reconstruction
@@ -22,7 +24,6 @@ from tomo4d.tasks.plan import make_plan
 from tomo4d.tasks.run import Progress, Run
 
 Location = str | Path
-CallStage = Callable[[str, Callable[[], None]], None]
 SomeSettings = TypeVar("SomeSettings", bound=ReconstructSettings)
 
 RECONSTRUCT: dict[str, Callable[[Any], None]] = {
@@ -53,8 +54,9 @@ _PATHS = (
     "labels",
     "model",
     "scratch",
+    "site",
 )
-_NOT_INHERITED = {"out", "device", "cluster", "scratch"}
+_NOT_INHERITED = {"out", *ComputeSettings.model_fields}
 
 
 def reconstruct(scans: Location | Sequence[Location], out: Location, **settings: Any) -> Path:
@@ -67,10 +69,6 @@ def run(
 ) -> Path:
     """Raw scans to volumes, labels and curves. Without `scans`, it continues in `out`."""
     return run_job(RunSettings.checked({"scans": scans, "out": out, **settings}))
-
-
-def directly(name: str, stage: Callable[[], None]) -> None:
-    stage()
 
 
 def reconstruct_job(settings: ReconstructSettings, call: CallStage = directly) -> Path:
@@ -121,7 +119,7 @@ def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
         else Run
     )
     with (
-        closing(Workers(settings.cluster, settings.device)) as workers,
+        closing(Workers(settings)) as workers,
         workspace.locked() as permit,
     ):
         stored = workspace.manifest()

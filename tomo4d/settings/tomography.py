@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from tomo4d.settings.base import (
     AnyCase,
@@ -16,6 +16,7 @@ from tomo4d.settings.base import (
     Span,
     SteppedSpan,
 )
+from tomo4d.settings.compute import ComputeSettings, DeviceSettings
 
 MAX_CLASSES = 64
 DatasetRole = Literal["data", "flats", "darks", "angles", "keys", "times"]
@@ -101,12 +102,9 @@ class SliceSettings(ScanSettings):
     distance: float | None = Field(
         None, gt=0, description="Sample to detector distance in millimetres, for --paganin."
     )
-    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = Field(
-        "auto", description="Where to compute."
-    )
 
 
-class PreviewSettings(SliceSettings):
+class PreviewSettings(DeviceSettings, SliceSettings):
     out: Location = Field("preview", description="The folder for the pictures.")
     row: int | None = Field(
         None, ge=0, description="The unbinned detector row. By default the middle one."
@@ -115,7 +113,7 @@ class PreviewSettings(SliceSettings):
     sweep_step: float = Field(1.0, gt=0, description="Columns between the centres that are tried.")
 
 
-class ReconstructSettings(SliceSettings):
+class ReconstructSettings(ComputeSettings, SliceSettings):
     out: Location = Field(description="The folder for the results. A rerun continues in it.")
     reference: Locations = Field(
         [],
@@ -133,17 +131,6 @@ class ReconstructSettings(SliceSettings):
     frames: SteppedSpan | None = Field(
         None, description="A:B:STEP, the time points to reconstruct."
     )
-    cluster: str = Field("local", description="'local', or the address of a Dask scheduler.")
-    scratch: Location | None = Field(
-        None, description="Where to unpack compressed scans. By default inside OUT."
-    )
-
-    @field_validator("cluster")
-    @classmethod
-    def _local_or_address(cls, value: str) -> str:
-        if value != "local" and ":" not in value:
-            raise ValueError("write local, or a Dask scheduler's HOST:PORT")
-        return value
 
 
 class RunSettings(ReconstructSettings):

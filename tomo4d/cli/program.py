@@ -1,0 +1,41 @@
+"""The group of commands, its messages and its exit codes."""
+
+import logging
+import signal
+import sys
+
+import click
+
+import tomo4d
+from tomo4d.cli import commands, jobs
+from tomo4d.errors import InputError
+
+cli = click.version_option(tomo4d.__version__, prog_name="tomo4d")(
+    click.Group(
+        "tomo4d",
+        [*commands.COMMANDS, *jobs.COMMANDS],
+        help=tomo4d.__doc__,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(
+            "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), err=True
+        )
+
+
+def main() -> None:
+    logger = logging.getLogger("tomo4d")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file gets our own message.
+    # As for Ctrl-C: workers finish or drop their blocks, and a temporary server is stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        cli(prog_name="tomo4d")
+    except (InputError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

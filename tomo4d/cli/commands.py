@@ -7,6 +7,7 @@ import click
 from tomo4d.cli.jobs import PREFECT, runner
 from tomo4d.cli.options import command
 from tomo4d.settings import tomography as models
+from tomo4d.settings.volumes import EvaluateSettings
 
 
 @command(models.DemoSettings, PREFECT)
@@ -41,10 +42,24 @@ def preview(settings: models.PreviewSettings) -> None:
 
 @command(models.SimulateSettings)
 def simulate(settings: models.SimulateSettings) -> None:
-    """Write the scans of a simulated pin, with their true labels."""
+    """Write the scans of a simulated sample, with their true labels."""
     from tomo4d.jobs.simulation import simulate_job
 
     click.echo(f"Wrote the scans and labels to {simulate_job(settings)}")
 
 
-COMMANDS = [demo, inspect, preview, simulate]
+@command(EvaluateSettings, click.Option(["--json"], is_flag=True, help="Print JSON."))
+def evaluate(settings: EvaluateSettings, json: bool | None) -> None:
+    """Score labels or volumes against the truth.
+
+    VOLUME is an OUT folder, or labels or volumes from any program.
+    """
+    from json import dumps
+
+    from tomo4d.jobs.evaluation import as_table, evaluate_job
+
+    scores = evaluate_job(settings)
+    click.echo(dumps(scores, indent=2) if json else as_table(scores))
+
+
+COMMANDS = [demo, evaluate, inspect, preview, simulate]

@@ -7,8 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from click.core import ParameterSource
 
-from tomo4d.settings.base import Settings
+from tomo4d.settings.base import Settings, option
 
+_ARGUMENTS = {"scans", "volumes"}
 _METAVARS = {
     "out": "OUT",
     "reference": "SCAN",
@@ -28,6 +29,13 @@ _METAVARS = {
     "paganin": "DELTA/BETA",
     "cluster": "local|ADDRESS",
     "model": "MODEL",
+    "reference_shift": "Z,Y,X",
+    "drift": "Z,Y,X",
+    "clean": "VOLUME",
+    "truth": "VOLUME",
+    "baseline": "VOLUME",
+    "site": "FILE",
+    "confidence": "VOLUME",
 }
 
 
@@ -41,10 +49,10 @@ def _parameters(model: type[Settings]) -> Iterator[click.Parameter]:
     """Values stay text here: the model parses them, as it does those from YAML and Prefect."""
     for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] != "out"):
         flag = "--" + name.replace("_", "-")
-        shown = field.default not in (None, [], {}) and not field.is_required()
+        shown = field.default not in (None, [], {}, (0, 0, 0)) and not field.is_required()
         text = f"{field.description}  [default: {field.default}]" if shown else field.description
-        if name == "scans":
-            yield click.Argument([name], nargs=-1, metavar="SCAN...")
+        if name in _ARGUMENTS:
+            yield click.Argument([name], nargs=-1, metavar=f"{option(name)}...")
         elif field.annotation is bool:
             yield click.Option(
                 [f"{flag}/--no-{flag[2:]}" if field.default else flag],
@@ -93,7 +101,8 @@ def command(
             callback=invoke,
             params=parameters,
             help=function.__doc__,
-            no_args_is_help="scans" in model.model_fields and function.__name__ != "run",
+            no_args_is_help=bool(_ARGUMENTS & set(model.model_fields))
+            and function.__name__ != "run",
         )
 
     return decorate

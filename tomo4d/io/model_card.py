@@ -7,9 +7,10 @@ from pydantic import BaseModel, ValidationError
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import read_json, write_json
+from tomo4d.settings.tomography import Interpolation, MethodName, NetworkName
 
 CARD, WEIGHTS = "model.json", "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class LabelClass(BaseModel):
@@ -18,8 +19,9 @@ class LabelClass(BaseModel):
 
 
 class Architecture(BaseModel):
-    name: Literal["compact"] = "compact"
+    name: NetworkName
     widths: tuple[int, ...]
+    denoises: bool = False
 
 
 class Preprocessing(BaseModel):
@@ -28,16 +30,16 @@ class Preprocessing(BaseModel):
 
 
 class Conditions(BaseModel):
-    """What the volumes were like. A model is only used on volumes that are alike."""
+    """What the volumes were like; unknown if another program made them. A model needs alike ones."""
 
-    voxel_size_mm: float | None
-    bin: int
-    projections: int
-    method: Literal["fbp", "cgls"]
-    iterations: int
-    upsample: int
-    interpolation: Literal["linear", "cubic"]
-    paganin: float | None
+    voxel_size_mm: float | None = None
+    bin: int | None = None
+    projections: int | None = None
+    method: MethodName | None = None
+    iterations: int | None = None
+    upsample: int | None = None
+    interpolation: Interpolation | None = None
+    paganin: float | None = None
 
 
 class TrainedOn(Conditions):
@@ -47,6 +49,8 @@ class TrainedOn(Conditions):
     steps: int
     seed: int
     training_iou: list[float]
+    pretrain: int = 0
+    symbol_counts: list[list[int]] = []  # [true class, symbol]: the emissions of HMM-T and HMM-TC
 
 
 class ModelCard(BaseModel):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -9,24 +10,32 @@ import torch
 from tomo4d.errors import InputError
 from tomo4d.io.files import replacing, write_json
 from tomo4d.io.model_card import CARD, WEIGHTS, ModelCard
-from tomo4d.models.compact_net import CompactNet
+from tomo4d.models.segmentation import untrained
+from tomo4d.models.segmenter import Network
+
+SomeNetwork = TypeVar("SomeNetwork", bound=torch.nn.Module)
 
 
-def save_model(folder: Path, network: CompactNet, card: ModelCard) -> list[Path]:
+def save_model(folder: Path, network: Network, card: ModelCard) -> list[Path]:
     # The card goes last, so that a kill never leaves it beside another model's weights.
     (folder / CARD).unlink(missing_ok=True)
-    _write_tensors(folder / WEIGHTS, network.state_dict())
+    write_tensors(folder / WEIGHTS, network.state_dict())
     write_json(folder / CARD, card.model_dump())
     return [folder / WEIGHTS, folder / CARD]
 
 
-def load_network(folder: Path, card: ModelCard) -> CompactNet:
-    network = CompactNet(len(card.classes), card.architecture.widths)
+def load_network(folder: Path, card: ModelCard) -> Network:
+    shape = card.architecture
+    network = untrained(shape.name, len(card.classes), shape.widths, shape.denoises)
+    return load_weights(network, folder / WEIGHTS)
+
+
+def load_weights(network: SomeNetwork, path: Path) -> SomeNetwork:
     try:
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        network.load_state_dict(safetensors.torch.load_file(path))
     except (RuntimeError, safetensors.SafetensorError):
-        raise InputError(f"{folder / WEIGHTS} is damaged, or belongs to another {CARD}.") from None
-    return network
+        raise InputError(f"{path} is damaged, or belongs to another {CARD}.") from None
+    return network.eval()
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,9 @@ class CheckpointFile:
         return safetensors.torch.load(self.path.read_bytes()) if self.path.exists() else None
 
     def save(self, tensors: dict[str, torch.Tensor]) -> None:
-        _write_tensors(self.path, tensors)
+        write_tensors(self.path, tensors)
 
 
-def _write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
     with replacing(path) as partial:
         partial.write_bytes(safetensors.torch.save({n: t.contiguous() for n, t in tensors.items()}))

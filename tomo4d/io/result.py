@@ -19,22 +19,26 @@ def _finest_level(image: Path) -> xarray.DataArray:
 
 
 def open(out: str | Path) -> xarray.Dataset:
-    """`volumes`, and `segmentation`, `refined` and `reference` where they exist, with coordinates."""
+    """`volumes`, and the labels, further images and `reference` that exist, with coordinates."""
     root = Path(out).expanduser()
     manifest = Workspace(root).manifest()
     if not manifest.get("complete"):
         raise InputError(f"{root} holds no finished run. Repeat its command to finish it.")
-    volumes = root / "volumes.ome.zarr"
+    if not (volumes := root / "volumes.ome.zarr").exists():
+        raise InputError(f"{root} holds a model, not volumes.")
     paths = {"volumes": volumes}
     paths |= {
         name: volumes / "labels" / name
         for name in ("segmentation", "refined")
         if "classes" in manifest
     }
-    paths |= {"reference": root / "reference.ome.zarr"} if manifest["reference_center"] else {}
+    paths |= {name: volumes / name for name in manifest.get("further_images", [])}
+    paths |= {"reference": root / "reference.ome.zarr"} if manifest.get("reference_center") else {}
     arrays = {name: _finest_level(path) for name, path in paths.items()}
     if "reference" in arrays:
         arrays["reference"] = arrays["reference"].rename(t="scan")
+    if "changed_at" in arrays:
+        arrays["changed_at"] = arrays["changed_at"].squeeze("t")
     multiscale = attributes_of(volumes)["ome"]["multiscales"][0]
     scale, origin = (
         step[step["type"]] for step in multiscale["datasets"][0]["coordinateTransformations"]

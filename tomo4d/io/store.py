@@ -33,6 +33,7 @@ class Image:
     origin: tuple[float, ...]  # of the first voxel's centre
     units: tuple[str | None, str | None]  # of time and of space
     dtype: str = "float32"
+    is_label: bool = False
 
     @property
     def slabs(self) -> list[slice]:
@@ -49,22 +50,26 @@ class Image:
         return factors
 
     @property
-    def _is_label(self) -> bool:
+    def _compressed(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
     def labels(self, name: str, dtype: str) -> "Image":
-        return replace(self, path=self.path / "labels" / name, dtype=dtype)
+        return replace(self, path=self.path / "labels" / name, dtype=dtype, is_label=True)
+
+    def further(self, name: str, dtype: str) -> "Image":
+        """Another image on the same grid, inside this one's folder."""
+        return replace(self, path=self.path / name, dtype=dtype)
 
     def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
         """Write the metadata. Shards that are already there are kept."""
-        datasets, is_label = [], self._is_label
+        datasets, is_label = [], self.is_label
         for level, shrink in enumerate(self._shrinks):
             if not is_label:
                 _write_group(self._array_path(level).parent, {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
             step = np.array([1, *shrink])
-            # A mean sits in the middle of its voxels; a label is that of the first one.
-            offset = 0 if is_label else (step - 1) / 2 * self.scale
+            # A mean sits in the middle of its voxels; a whole number is that of the first one.
+            offset = 0 if self._compressed else (step - 1) / 2 * self.scale
             transforms = [
                 {"type": "scale", "scale": step * np.array(self.scale, float)},
                 {"type": "translation", "translation": np.array(self.origin, float) + offset},
@@ -82,7 +87,7 @@ class Image:
             "name": name,
             "axes": axes,
             "datasets": datasets,
-            "type": "nearest" if is_label else "mean",
+            "type": "nearest" if self._compressed else "mean",
         }
         ome = {"version": "0.5", "multiscales": [multiscale], **(ome or {})}
         _write_group(self.path, {"ome": ome, "tomo4d": attributes})
@@ -104,7 +109,7 @@ class Image:
     def _array_metadata(self, shrink: np.ndarray) -> dict[str, Any]:
         sides, chunk, pieces = self._layout(shrink)
         # Noisy floats shrink by a sixth at best, which is not worth halving the speed of writing.
-        codecs = [_BYTES, _ZSTD] if self._is_label else [_BYTES]
+        codecs = [_BYTES, _ZSTD] if self._compressed else [_BYTES]
         sharding = {
             "chunk_shape": [1, *chunk],
             "codecs": codecs,
@@ -126,14 +131,14 @@ class Image:
         }
 
     def _array_path(self, level: int) -> Path:
-        return self.path / (f"s{level}" if self._is_label else f"s{level}/image")
+        return self.path / (f"s{level}" if self.is_label else f"s{level}/image")
 
     def pyramid(self, slab: Array) -> Iterator[Array]:
         """What `write_slab` takes, made on the slab's device: every level, cut into chunks if float."""
         xp = namespace(slab)
         for shrink, factors in zip(self._shrinks, [None, *self._factors], strict=True):
             slab = halve(slab, factors) if factors else slab
-            if self._is_label:
+            if self._compressed:
                 yield xp.ascontiguousarray(slab)
                 continue
             _, chunk, pieces = self._layout(shrink)
@@ -149,7 +154,7 @@ class Image:
         """Write the slab's `pyramid` durably, and return the shards."""
         shards = [self._shard_path(level, t, index) for level in range(len(levels))]
         for level, values in enumerate(levels):
-            if self._is_label:
+            if self._compressed:
                 shards[level].unlink(missing_ok=True)  # It may hold labels of another type.
                 array = open_array(self._array_path(level))
                 start = index * array.chunk_layout.write_chunk.shape[1]
@@ -160,7 +165,7 @@ class Image:
         return shards
 
     def read(self, t: int, z: slice = slice(None), level: int = 0) -> np.ndarray:
-        if self._is_label:
+        if self._compressed:
             return open_array(self._array_path(level))[t, z].read().result()
         sides, chunk, pieces = self._layout(self._shrinks[level])
         wanted = range(sides[0])[z]
@@ -172,6 +177,14 @@ class Image:
             )
             plane[...] = tiles[inside // chunk[0], :, :, inside % chunk[0]].swapaxes(1, 2)
         return planes.reshape(len(wanted), pieces[1] * chunk[1], -1)[:, : sides[1], : sides[2]]
+
+    def read_rows(self, t: int, rows: np.ndarray) -> np.ndarray:
+        """Rising `rows`. Those beyond the volume's ends repeat them."""
+        rows = rows.clip(0, self.shape[1] - 1)
+        read = self.read(t, slice(rows[0], rows[-1] + 1))
+        return (
+            read if np.array_equal(rows - rows[0], np.arange(len(read))) else read[rows - rows[0]]
+        )
 
     def level_near(self, side: int) -> tuple[int, int]:
         """The coarsest level that is still `side` pixels across, and how much it shrinks z."""

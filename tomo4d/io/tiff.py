@@ -52,6 +52,16 @@ class TiffStack:
                 image[...] = file.pages[index].asarray().reshape(self.shape[1:])[rows]
 
 
+def stacks_in(path: Path) -> int:
+    """The time points of a (t, z, y, x) file; 1 for a plain stack."""
+    with _opened(path) as file:
+        sides = file.series[0].sizes if len(file.series) == 1 else {}
+        shape = file.series[0].shape
+    if sides.get("C", 1) > 1 and len(shape) > 3:
+        raise InputError(f"{path} has {sides['C']} channels. Save the one that is wanted.")
+    return int(np.prod(shape[:-3])) if sides else 1
+
+
 def tiff_stack(path: Path) -> TiffStack:
     with _opened(path) as file:
         series, last = file.series[0], file.pages[-1]

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tomo4d.settings import tomography
+from tomo4d.settings import tomography, volumes
 from tomo4d.settings.compute import ComputeSettings
 
 CallStage = Callable[[str, Callable[[], None]], None]
@@ -42,6 +42,26 @@ JOBS = {
             "Turn raw scans into volumes, labels that are consistent in time, and curves.\n\n"
             "Give one of --labels, --classes and --model. In an OUT that `reconstruct` made, it"
             " continues with that command's scans and settings.",
+        ),
+        Job(
+            "train",
+            volumes.TrainSettings,
+            "volumes",
+            "Train a model on a volume that was reconstructed elsewhere.",
+        ),
+        Job(
+            "segment",
+            volumes.SegmentSettings,
+            "volumes",
+            "Label volumes that were reconstructed elsewhere, one for each time point.\n\n"
+            "Give one of --model, --labels and --classes.",
+        ),
+        Job(
+            "refine",
+            volumes.RefineSettings,
+            "volumes",
+            "Make labels from any program consistent in time.\n\n"
+            "Each VOLUME holds the labels of one or more time points.",
         ),
     )
 }

@@ -17,7 +17,8 @@ from tomo4d.io.files import replacing
 from tomo4d.io.scans.opening import open_scans
 from tomo4d.io.scans.scan import Scan
 from tomo4d.io.workspace import refuse_if_occupied
-from tomo4d.jobs.tomography import Location, absolute, started
+from tomo4d.jobs.stages import Location, absolute
+from tomo4d.jobs.tomography import started
 from tomo4d.kernels.arrays import to_host
 from tomo4d.kernels.corrections.chain import Corrections
 from tomo4d.report import pictures
@@ -28,8 +29,9 @@ from tomo4d.settings.tomography import (
     ScanSettings,
     SliceSettings,
 )
-from tomo4d.tasks import prepare
-from tomo4d.tasks.reconstruct import Recipe, recipe, upsampling
+from tomo4d.tasks import fitting, prepare
+from tomo4d.tasks.method_choice import upsampling
+from tomo4d.tasks.recipe import Recipe, recipe
 from tomo4d.tasks.run import Run
 
 _SWEEP = range(-4, 5)
@@ -51,7 +53,7 @@ def preview(
 
 @contextmanager
 def _surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
-    given = settings.model_dump(exclude_unset=True, include=set(SliceSettings.model_fields))
+    given = settings.model_dump(exclude_unset=True, include={"device", *SliceSettings.model_fields})
     with TemporaryDirectory() as folder:
         whole = absolute(ReconstructSettings.checked(given | more | {"out": folder}))
         with started("preview", whole) as run:
@@ -73,7 +75,7 @@ def _quiet() -> Iterator[None]:
 def inspect_job(settings: ScanSettings) -> str:
     with _quiet(), _surveyed(settings, frames="0:1", device="cpu") as run:
         series, grid = run.plan.series, run.plan.grid
-        factor = upsampling(run, series.projections)
+        factor = upsampling(run.settings, run.plan)
     lines = [line for scan in series.scans[:3] for line in _contents(scan)]
     if len(series.scans) > 3:
         lines.append(f"... and {len(series.scans) - 3} more scans, up to {series.scans[-1].path}")
@@ -139,6 +141,7 @@ def preview_job(settings: PreviewSettings) -> Path:
     ) as run:
         if settings.paganin:
             prepare.unpack(run, run.volumes, [settings.frame])
+        fitting.tune(run)
         resources = run.runner.workers.resources
         with device.working_on(resources.device, resources.threads):
             _draw(recipe(run, run.volumes, settings.frame), settings.sweep_step, out)
@@ -151,8 +154,11 @@ def _draw(made: Recipe, step: float, out: Path) -> None:
 
     def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
         def make(xp: Any) -> list[np.ndarray]:
-            sinograms = variant.sinograms(given, one, xp)[0]
-            return [to_host(sinograms[0].copy()), to_host(variant.volume(sinograms)[0])]
+            views = variant.views(given, one, xp)[0]
+            return [
+                to_host(views.sinograms[0]),
+                to_host(variant.method(variant.upsampling(views))[0]),
+            ]
 
         return device.compute(make)
 

@@ -1,6 +1,7 @@
 """What run.json says of a run before it starts, and whether an OUT can take that run."""
 
 import platform
+from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,13 @@ from typing import Any
 import tomo4d
 from tomo4d.errors import InputError
 from tomo4d.io.files import fingerprint
+from tomo4d.io.volumes import Volume
+from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import ReconstructSettings
-from tomo4d.tasks.plan import Plan
+from tomo4d.settings.volumes import VolumeSettings
+from tomo4d.tasks.plan import Plan, slab_depth
+
+_KINDS = {"reconstruct": "run"}  # These two continue each other.
 
 
 def _versions() -> dict[str, str]:
@@ -22,25 +28,34 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, Any]:
-    series, grid = plan.series, plan.grid
-    times = [series.frames[number].time for number in series.chosen]
-    roles = ["series"] * len(series.scans) + ["reference"] * (len(plan.scans) - len(series.scans))
+def _common(job: str, settings: Settings, inputs: list[dict[str, str]]) -> dict[str, Any]:
     return {
         "complete": False,
         "job": job,
         "settings": settings.model_dump(),
         "versions": _versions(),
-        "inputs": [
-            {
-                "role": role,
-                "name": scan.path.name,
-                "path": str(scan.path),
-                "format": scan.format,
-                "fingerprint": fingerprint(scan.files),
-            }
-            for role, scan in zip(roles, plan.scans, strict=True)
-        ],
+        "inputs": inputs,
+        "notes": [],
+        "warnings": [],
+    }
+
+
+def _input(role: str, path: Path, kind: str, files: Sequence[Path]) -> dict[str, str]:
+    return {
+        "role": role,
+        "name": path.name,
+        "path": str(path),
+        "format": kind,
+        "fingerprint": fingerprint(files),
+    }
+
+
+def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, Any]:
+    series, grid = plan.series, plan.grid
+    times = [series.frames[number].time for number in series.chosen]
+    roles = ["series"] * len(series.scans) + ["reference"] * (len(plan.scans) - len(series.scans))
+    inputs = [_input(r, s.path, s.format, s.files) for r, s in zip(roles, plan.scans, strict=True)]
+    return _common(job, settings, inputs) | {
         "grid": {
             "shape": [len(series.chosen), *grid.shape],
             "bin": grid.bin,
@@ -54,8 +69,24 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
         "times": None if None in times else times,
         "center": [],
         "reference_center": [],
-        "notes": [],
-        "warnings": [],
+    }
+
+
+def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) -> dict[str, Any]:
+    files = {volume.path: volume.files for volume in volumes}
+    inputs = [_input("series", path, "volume", own) for path, own in files.items()]
+    shape = volumes[0].shape
+    return _common(job, settings, inputs) | {
+        "grid": {
+            "shape": [len(volumes), *shape],
+            "bin": 1,
+            "box": [[0, side] for side in shape],
+            "slab_depth": slab_depth(shape[1] * shape[2]),
+            "voxel_size_um": settings.pixel_size,
+        },
+        "value_unit": "the unit of the given volumes",
+        "frames": list(range(len(volumes))),
+        "times": None,
     }
 
 
@@ -63,6 +94,8 @@ def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> Non
     """A rerun may change how volumes are made, but not which scan or which box they show."""
     if "volumes_started" not in stored:
         return
+    if _KINDS.get(stored["job"], stored["job"]) != _KINDS.get(wanted["job"], wanted["job"]):
+        raise InputError(f"{out} holds the results of `{stored['job']}`. Choose another OUT.")
     before, now = (manifest["inputs"][0] for manifest in (stored, wanted))
     if before["path"] != now["path"] and before["fingerprint"] != now["fingerprint"]:
         raise InputError(

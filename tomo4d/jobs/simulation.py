@@ -4,18 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tifffile
-
 from tomo4d.errors import InputError
 from tomo4d.io.files import read_json, write_json
-from tomo4d.io.store import open_array
 from tomo4d.io.workspace import Workspace, refuse_if_occupied
-from tomo4d.jobs.tomography import Location, run_job
-from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
+from tomo4d.jobs.evaluation import as_table, evaluate_job
+from tomo4d.jobs.stages import Location
+from tomo4d.jobs.tomography import run_job
 from tomo4d.settings.tomography import DemoSettings, RunSettings, SimulateSettings
+from tomo4d.settings.volumes import EvaluateSettings
 from tomo4d.simulate import scans
-from tomo4d.simulate.pin import CLASS_NAMES
+from tomo4d.simulate.pin import Pin
 
 
 def demo(out: Location = "tomo4d-demo", **settings: Any) -> str:
@@ -46,16 +44,10 @@ def demo_job(settings: DemoSettings, run: Callable[[RunSettings], Path] = run_jo
             (folder / scans.TRUTH).unlink(missing_ok=True)
             simulate_job(SimulateSettings(out=str(folder), seed=settings.seed))
     out = run(RunSettings.checked(pin_settings(folder, workspace.root)))
-    scores = score(folder, out)
+    wanted = {"volumes": out, "truth": folder / scans.TRUTH, "baseline": folder / scans.LABELS}
+    scores = evaluate_job(EvaluateSettings.checked(wanted))
     write_json(out / "scores.json", scores)
-    lines = [
-        f"{'IoU against the true labels':<30}{'mean':>7}"
-        + "".join(f"{n:>11}" for n in CLASS_NAMES)
-        + f"{'wrong voxels':>15}"
-    ]
-    for name, row in scores.items():
-        classes = "".join(f"{iou:>11.3f}" for iou in row["iou"])
-        lines.append(f"{name:<30}{np.mean(row['iou']):>7.3f}{classes}{row['wrong']:>15,}")
+    lines = [as_table(scores)]
     lines += [
         "",
         f"Open {out / 'report.html'}",
@@ -71,20 +63,4 @@ def pin_settings(folder: Path, out: Path) -> dict[str, Any]:
         "reference": folder / scans.REFERENCE,
         "labels": folder / scans.LABELS,
     }
-    return inputs | {"out": out, "class_names": CLASS_NAMES}
-
-
-def score(folder: Path, out: Path) -> dict[str, dict[str, Any]]:
-    truth, labels = tifffile.imread(folder / scans.TRUTH), out / "volumes.ome.zarr" / "labels"
-    candidates = {
-        "copying the reference": np.broadcast_to(
-            tifffile.imread(folder / scans.LABELS), truth.shape
-        ),
-        "each time point on its own": open_array(labels / "segmentation" / "s0").read().result(),
-        "refined in time": open_array(labels / "refined" / "s0").read().result(),
-    }
-    counts = {name: confusion(truth, found, len(CLASS_NAMES)) for name, found in candidates.items()}
-    return {
-        name: {"iou": class_iou(table).tolist(), "wrong": wrong_voxels(table)}
-        for name, table in counts.items()
-    }
+    return inputs | {"out": out, "class_names": Pin.class_names}

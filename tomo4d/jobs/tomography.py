@@ -1,61 +1,46 @@
 """`reconstruct` and `run`."""
 
 import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from tomo4d.cluster.workers import Workers
-from tomo4d.io.scans.opening import angle_range
+from tomo4d.errors import InputError
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage, directly
+from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
 from tomo4d.settings.compute import ComputeSettings
 from tomo4d.settings.tomography import ReconstructSettings, RunSettings
-from tomo4d.tasks import prepare, refine, segment, summarise, train
+from tomo4d.tasks import fitting, prepare, refine, segment, summarise, thinning
 from tomo4d.tasks import reconstruct as reconstruction
-from tomo4d.tasks.blocks import Permit, Runner
-from tomo4d.tasks.labelling import LabelledRun, plan_labelling, with_model_settings
+from tomo4d.tasks.labelling import LabelledRun, conditions, plan_labelling, with_model_settings
+from tomo4d.tasks.method_choice import with_method
 from tomo4d.tasks.plan import make_plan
 from tomo4d.tasks.run import Progress, Run
 
-Location = str | Path
-SomeSettings = TypeVar("SomeSettings", bound=ReconstructSettings)
-
-RECONSTRUCT: dict[str, Callable[[Any], None]] = {
-    "calibrate": prepare.average_flats,
-    "center": prepare.find_axis,
+_SURVEY: Stages = {"calibrate": prepare.average_flats, "center": prepare.find_axis}
+_VOLUMES: Stages = {
+    "tune": fitting.tune,
+    "udnn": fitting.train_upsampler,
+    "reference": reconstruction.reconstruct_reference,
+    "align": fitting.align,
     "reconstruct": reconstruction.reconstruct,
-    "report": summarise.report,
 }
-RUN: dict[str, Callable[[Any], None]] = {
-    "calibrate": prepare.average_flats,
-    "center": prepare.find_axis,
-    "check": segment.check_model,
-    "reconstruct": reconstruction.reconstruct,
-    "train": train.train,
+RECONSTRUCT: Stages = {**_SURVEY, **_VOLUMES, "report": summarise.report_keeping_labels}
+RUN: Stages = {
+    **_SURVEY,
+    "check": segment.check_model_on_scans,
+    **_VOLUMES,
+    "train": thinning.train,
     "segment": segment.segment,
     "refine": refine.refine,
     "measure": summarise.measure,
     "report": summarise.report,
 }
-_PATHS = (
-    "scans",
-    "reference",
-    "out",
-    "flats",
-    "darks",
-    "angles",
-    "reference_angles",
-    "labels",
-    "model",
-    "scratch",
-    "site",
-)
 _NOT_INHERITED = {"out", *ComputeSettings.model_fields}
 
 
@@ -73,25 +58,12 @@ def run(
 
 def reconstruct_job(settings: ReconstructSettings, call: CallStage = directly) -> Path:
     with started("reconstruct", absolute(settings)) as current:
-        return _finish(current, RECONSTRUCT, call)
+        return finish(current, RECONSTRUCT, call)
 
 
 def run_job(settings: RunSettings, call: CallStage = directly) -> Path:
     with started("run", with_model_settings(_continued(absolute(settings)))) as current:
-        return _finish(current, RUN, call)
-
-
-def absolute(settings: SomeSettings) -> SomeSettings:
-    """Paths that mean the same on a worker, and to a later run from another folder."""
-
-    def resolved(value: Any) -> Any:
-        if isinstance(value, list):
-            return [resolved(item) for item in value]
-        return value if angle_range(value) else str(Path(value).expanduser().absolute())
-
-    return settings.model_copy(
-        update={n: resolved(v) for n in _PATHS if (v := getattr(settings, n, None))}
-    )
+        return finish(current, RUN, call)
 
 
 def _continued(settings: RunSettings) -> RunSettings:
@@ -107,82 +79,38 @@ def _continued(settings: RunSettings) -> RunSettings:
 @contextmanager
 def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
     """Check everything that can be checked, and only then touch OUT."""
-    workspace = Workspace(Path(settings.out))
-    workspace.manifest()
+    Workspace(Path(settings.out)).manifest()
     labels = getattr(settings, "labels", None)
     plan = make_plan(settings, [labels] if labels else [])
-    described = manifest.describe(job, settings, plan)
-    manifest.check_fits(workspace.root, workspace.manifest(), described)
-    kind: Callable[..., Run] = (
-        partial(LabelledRun, labelling=plan_labelling(settings, plan))
-        if isinstance(settings, RunSettings)
-        else Run
+    given = settings.model_dump(
+        exclude_unset=True, include=set(ReconstructSettings.model_fields) - _NOT_INHERITED
     )
-    with (
-        closing(Workers(settings)) as workers,
-        workspace.locked() as permit,
-    ):
-        stored = workspace.manifest()
-        manifest.check_fits(workspace.root, stored, described)
-        if "volumes_started" in stored:  # The write grid is fixed once there are shards.
-            described["grid"]["slab_depth"] = stored["grid"]["slab_depth"]
-            plan = replace(plan, grid=replace(plan.grid, depth=stored["grid"]["slab_depth"]))
-        given = settings.model_dump(
-            exclude_unset=True, include=set(ReconstructSettings.model_fields) - _NOT_INHERITED
-        )
+    settings = with_method(settings, plan)
+    kind: Callable[..., Run] = Run
+    if isinstance(settings, RunSettings):
+        if labels and not plan.references and settings.labels_frame is None:
+            raise InputError(
+                "--labels needs the scan they were painted on: give --reference SCAN, or"
+                " --labels-frame T for a time point."
+            )
+        alike = conditions(settings, plan)
+        labelling = plan_labelling(settings, plan.grid.shape, plan.series.chosen, alike)
+        kind = partial(LabelledRun, labelling=labelling)
+    described = manifest.describe(job, settings, plan)
+    with holding(settings, described) as held:
+        plan = replace(plan, grid=replace(plan.grid, depth=described["grid"]["slab_depth"]))
         described["given"] = given
         described["given_to_reconstruct"] = (
-            given if job == "reconstruct" else stored.get("given_to_reconstruct", {})
+            given if job == "reconstruct" else held["earlier"].get("given_to_reconstruct", {})
         )
-        described["device"] = workers.resources.device
         reference = Progress("reference", plan.references) if plan.references else None
         current = kind(
-            settings,
-            plan,
-            Runner(workspace, Permit(permit), workers),
-            described,
-            Progress("volumes", plan.series),
-            reference,
+            **held, plan=plan, volumes=Progress("volumes", plan.series), reference=reference
         )
         for scan in plan.scans:
             for note in scan.notes if scan is plan.scans[0] or len(plan.scans) < 10 else []:
                 current.note(f"{scan.path.name}: {note}")
             for warning in scan.warnings:
                 current.warn(warning)
-        current.note(f"Computing on {workers.resources.description}.")
         yield current
-
-
-def _finish(current: Run, stages: dict[str, Callable[[Any], None]], call: CallStage) -> Path:
-    workspace, record, start = current.runner.workspace, current.manifest, time.perf_counter()
-    stored = workspace.manifest()
-    record["timings"] = current.runner.timings
-    for name, stage in stages.items():
-        # Until then nothing that users read has changed, so a refusal leaves a finished OUT finished.
-        if name == "reconstruct":
-            record["volumes_started"] = True
-        if name == "report":
-            _carry_labels_over(current, stored)
-        if "volumes_started" in record:
-            workspace.write_manifest(record)
-        call(name, partial(stage, current))
-    shutil.rmtree(prepare.scratch_folder(current), ignore_errors=True)
-    record |= {"complete": True, "seconds": round(time.perf_counter() - start, 2)}
-    workspace.write_manifest(record)
-    return current.out
-
-
-def _carry_labels_over(current: Run, stored: dict[str, Any]) -> None:
-    """`reconstruct` leaves an earlier run's labels in place, and says if they no longer belong."""
-    if (
-        isinstance(current, LabelledRun)
-        or not (current.out / "volumes.ome.zarr" / "labels").exists()
-    ):
-        return
-    if "classes" in stored and stored["volumes_key"] == current.manifest["volumes_key"]:
-        current.manifest |= {name: stored[name] for name in ("classes", "hmm", "refined_voxels")}
-    else:
-        current.warn(
-            "The labels and tables in OUT come from earlier volumes. Repeat `tomo4d run` to renew"
-            " them."
-        )
+        shutil.rmtree(prepare.scratch_folder(current), ignore_errors=True)

@@ -22,7 +22,7 @@ class Projector:
     def __init__(self, loops: cpu.Loops | gpu.Loops, columns: int, center: float) -> None:
         self._loops, self._plan = loops, loops.plan
         self.columns, self.center = columns, center
-        self.size, self.xp = loops.plan.size, loops.plan.xp
+        self.size, self.xp, self.angles = loops.plan.size, loops.plan.xp, loops.plan.angles
 
     def project(self, volume: Array) -> Array:
         return self._loops.project(self._ready(volume), self._plain, self.columns)
@@ -36,6 +36,10 @@ class Projector:
         The corners are zero: outside the inscribed circle, some projections miss a pixel.
         """
         return self._loops.backproject(self._ready(sinograms), self._filtered, box, self.size / 2)
+
+    def spans(self, box: tuple[slice, slice]) -> np.ndarray:
+        """The start and stop of each row's columns inside the inscribed circle."""
+        return self._plan.spans(box, self.size / 2)
 
     def _ready(self, stack: Array) -> Array:
         return self.xp.ascontiguousarray(stack, self.xp.float32)

@@ -1,15 +1,21 @@
-"""HMM-T: each voxel's labels over time are noisy observations of a hidden Markov chain.
+"""The learned HMM: each voxel's labels over time are noisy observations of a hidden Markov chain.
 
 Voxels whose label never changes are left alone, so the model describes the others. It is fitted to
 them by Baum-Welch, because how fast a sample changes differs from one experiment to the next.
+Each band of confidence has its own rate of mistakes. The top band has none, so that a real event
+survives however brief it is.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+_BAND_TOPS = (70, 90, 99, 100)  # confidence, in percent
+# Below a half, so that every state keeps meaning its own class.
+_MOST_MISTAKES = np.array([0.45, 0.3, 0.1, 0.0])
+BANDS = len(_BAND_TOPS)
+_LIVELIEST = 0.25  # of the sure labels in chains that vary, changed from one time point to the next
 _ROUNDS = 30
-_MOST_MISTAKES = 0.45  # Below a half, so that every state keeps meaning its own class.
 _PRIOR_CHAINS = 5.0  # The first guess counts as this many chains, so a few chains cannot overfit.
 
 
@@ -23,10 +29,17 @@ def _rows_to_one(table: np.ndarray) -> np.ndarray:
     return table / table.sum(axis=-1, keepdims=True)
 
 
+def symbols(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    bands = np.searchsorted(_BAND_TOPS, np.arange(101)).astype(np.uint8)
+    return labels * np.uint8(BANDS) + bands[confidence]
+
+
 def first_guess(classes: int) -> Hmm:
     """Changes are rarer than mistakes."""
     same, other = np.eye(classes), (1 - np.eye(classes)) / max(classes - 1, 1)
-    tables = np.ones(classes), 0.99 * same + 0.01 * other, 0.9 * same + 0.1 * other
+    mistakes = _MOST_MISTAKES / 2
+    emission = same[..., None] * (1 - mistakes) + other[..., None] * mistakes
+    tables = np.ones(classes), 0.99 * same + 0.01 * other, emission.reshape(classes, -1)
     return Hmm(*map(_rows_to_one, tables))
 
 
@@ -38,9 +51,9 @@ def expected_counts(chains: np.ndarray, hmm: Hmm) -> Hmm:
     for t in range(1, len(chains)):
         forward[t] = _rows_to_one(forward[t - 1] @ hmm.transition * likelihood[t])
     moves, emitted = np.zeros_like(hmm.transition), np.zeros_like(hmm.emission)
-    symbols, posterior = np.eye(hmm.emission.shape[1]), forward[-1]
+    one_hot, posterior = np.eye(hmm.emission.shape[1]), forward[-1]
     for t in reversed(range(len(chains))):
-        emitted += posterior.T @ symbols[chains[t]]
+        emitted += posterior.T @ one_hot[chains[t]]
         if t:
             surprise = posterior / (forward[t - 1] @ hmm.transition)
             moves += forward[t - 1].T @ surprise * hmm.transition
@@ -49,7 +62,7 @@ def expected_counts(chains: np.ndarray, hmm: Hmm) -> Hmm:
 
 
 def fit(chains: np.ndarray, classes: int) -> Hmm:
-    """The model of `chains`, (t, chain), which should be a sample of those that vary."""
+    """The model of `chains` of `symbols`, (t, chain), which should be a sample of those that vary."""
     hmm = prior = first_guess(classes)
     weights = _PRIOR_CHAINS * np.array([1, len(chains), len(chains)])
     for _ in range(_ROUNDS):
@@ -60,10 +73,32 @@ def fit(chains: np.ndarray, classes: int) -> Hmm:
 
 
 def _symmetric(emission: np.ndarray) -> np.ndarray:
-    """Make two classes pass for each other equally often.
+    """Make two classes pass for each other equally often, and a band as likely in any state.
 
     Left free, one state learns to explain all the flicker at a boundary, and the boundary moves.
     """
-    mistakes = np.maximum(emission, emission.T) * (1 - np.eye(len(emission)))
-    mistakes /= max(1, mistakes.sum(axis=1).max() / _MOST_MISTAKES)
-    return mistakes + np.diag(1 - mistakes.sum(axis=1))
+    classes = len(emission)
+    bands = _rows_to_one(np.moveaxis(emission.reshape(classes, classes, BANDS), 2, 0))
+    mistakes = np.maximum(bands, bands.mT) * (1 - np.eye(classes))
+    worst = mistakes.sum(axis=2).max(axis=1).clip(1e-30)
+    mistakes *= np.minimum(1, _MOST_MISTAKES / worst)[:, None, None]
+    bands = mistakes + np.eye(classes) * (1 - mistakes.sum(axis=2, keepdims=True))
+    return np.moveaxis(bands, 0, 2).reshape(classes, -1) / BANDS
+
+
+def too_lively(chains: np.ndarray) -> bool:
+    """Whether even the surest labels mostly do not last, so that time says little about the rest."""
+    classes, sure = chains // BANDS, chains % BANDS == BANDS - 1
+    pairs = sure[1:] & sure[:-1]
+    return bool((pairs & (classes[1:] != classes[:-1])).sum() > _LIVELIEST * pairs.sum() + 10)
+
+
+def agreement(labels: np.ndarray) -> np.ndarray:
+    """A confidence for labels that have none: the percentage of the 3×3×3 voxels that agree."""
+    padded, alike = np.pad(labels, 1, "edge"), np.zeros(labels.shape, np.uint8)
+    for corner in np.ndindex(3, 3, 3):
+        alike += (
+            padded[tuple(slice(at, at + n) for at, n in zip(corner, labels.shape, strict=True))]
+            == labels
+        )
+    return (np.arange(28) * 100 // 27).astype(np.uint8)[alike]

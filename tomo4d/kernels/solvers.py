@@ -59,3 +59,21 @@ def cgls(projector: Projector, sinograms: Array, iterations: int) -> Array:
         return volume
 
     return by_groups(solve, sinograms, projector.size)
+
+
+def sirt(projector: Projector, sinograms: Array, iterations: int) -> Array:
+    """Simultaneous iterative reconstruction: each ray and each voxel is weighed by its total."""
+    xp, size = projector.xp, projector.size
+    lengths = projector.project(xp.ones((1, size, size), xp.float32))
+    per_ray = 1 / xp.maximum(lengths, 1)
+    per_voxel = 1 / xp.maximum(projector.backproject(xp.ones_like(lengths)), 1)
+
+    def solve(measured: Array) -> Array:
+        volume = projector.backproject(per_ray * measured) * per_voxel
+        for _ in range(iterations - 1):
+            change = projector.backproject(per_ray * (measured - projector.project(volume)))
+            change *= per_voxel
+            volume += change
+        return volume
+
+    return by_groups(solve, sinograms, size)

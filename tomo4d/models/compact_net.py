@@ -33,22 +33,28 @@ class CompactNet(nn.Module):
 
     Streaks run within a slice, so that is where a wide view is needed; a short reach across slices
     keeps slabs' halos thin. No feature map has full resolution, which is where a U-Net spends most.
-    Takes (batch, 2·HALO + 1, y, x) and gives the middle slice's logits, (batch, class, y, x).
+    Takes (batch, 2·HALO + 1, y, x). Gives the middle slice's logits, (batch, class, y, x), and
+    that slice denoised.
     """
 
-    def __init__(self, classes: int, widths: tuple[int, ...] = (24, 32, 48)) -> None:
+    def __init__(
+        self, classes: int, widths: tuple[int, ...] = (24, 32, 48), denoises: bool = True
+    ) -> None:
         super().__init__()
-        self.widths = widths
+        self.classes, self.widths, self.denoises = classes, widths, denoises
         self.stem = Unit(2 * HALO + 1, widths[0], 4, 2)
         self.before, self.after = Unit(widths[0], widths[0]), Unit(widths[0], widths[0])
         self.levels = Level(*widths)
-        self.head = nn.Conv2d(widths[0], 4 * classes, 1)
+        self.head = nn.Conv2d(widths[0], 4 * (classes + denoises), 1)
+        self.head.weight.data[4 * classes :] = 0
+        self.to(memory_format=torch.channels_last)
 
-    def folded_logits(self, slices: torch.Tensor) -> torch.Tensor:
-        """Logits at half resolution: each channel is one class at one of 2×2 pixels."""
+    def folded(self, slices: torch.Tensor) -> torch.Tensor:
+        """The logits, then the denoising correction, at half resolution: 2×2 channels for each."""
         features = self.stem(slices.contiguous(memory_format=torch.channels_last))
         features = self.levels(features + self.before(features))
         return self.head(features + self.after(features))
 
-    def forward(self, slices: torch.Tensor) -> torch.Tensor:
-        return functional.pixel_shuffle(self.folded_logits(slices), 2)
+    def forward(self, slices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        maps = functional.pixel_shuffle(self.folded(slices), 2)
+        return maps[:, : self.classes], slices[:, HALO] + maps[:, -1]

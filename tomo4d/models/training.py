@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,20 +10,39 @@ from torch import nn
 
 from tomo4d.kernels.arrays import thread_count
 
-_LEARNING_RATE = 1e-2
-_WEIGHT_DECAY = 0.05
 _CHECKPOINT_SECONDS = 30.0
 _STEPS_PER_REPORT = 10
 
 
+def warm_cosine(fraction: float) -> float:
+    """A linear warm-up over the first tenth, then half a cosine."""
+    return float(min(10 * fraction, np.cos(np.pi / 2 * fraction) ** 2))
+
+
+class Regime(NamedTuple):
+    """How Adam is run."""
+
+    rates: dict[str, float]  # A parameter takes the rate of the first prefix of its name.
+    schedule: Callable[[float], float] = warm_cosine
+    weight_decay: float = 0.05
+    decoupled: bool = True
+    validations: int = 0  # The best validated weights are kept.
+    cut_on_rise: float = 1.0  # multiplies the rates whenever the validation error rises
+
+
 class Lesson(Protocol):
     """What a model supplies to be trained."""
+
+    regime: Regime
 
     def network(self) -> nn.Module: ...
 
     def batch(self, random: np.random.Generator) -> tuple[np.ndarray, ...]: ...
 
     def loss(self, network: nn.Module, *batch: torch.Tensor) -> torch.Tensor: ...
+
+    def validation_error(self, network: nn.Module, device: str) -> float:
+        raise NotImplementedError
 
 
 class Checkpoints(Protocol):
@@ -39,61 +58,97 @@ def train(
     device: str,
     checkpoints: Checkpoints | None = None,
     progress: Callable[[float], None] = lambda fraction: None,
+    start: nn.Module | None = None,
 ) -> nn.Module:
     """Batches depend on the seed and step alone, so a resumed run ends where a whole one would.
 
-    `progress` may raise to stop the training.
+    `progress` may raise to stop the training. `start` gives the first weights.
     """
     torch.set_num_threads(thread_count())
-    with torch.random.fork_rng(devices=[]):
+    regime, saved_at = lesson.regime, time.monotonic()
+    rounds = np.linspace(0, steps, min(regime.validations, steps // 10) + 1).round()[1:]
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+    ):
         torch.default_generator.manual_seed(seed)
-        network = lesson.network()
-    network.to(device).to(memory_format=torch.channels_last).train()
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    saved = checkpoints.load() if checkpoints else None
-    first = _restore(saved, network, optimizer) if saved else 0
-
-    saved_at = time.monotonic()
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        for step in range(first, steps):
-            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * _schedule((step + 1) / (steps + 1))
-            arrays = lesson.batch(np.random.default_rng([seed, step]))
+        state = _State(lesson.network().to(device), regime)
+        network = state.network
+        if start:
+            network.load_state_dict(start.state_dict())
+        if saved := checkpoints and checkpoints.load():
+            state.restore(saved)
+        while (step := state.step) < steps:
+            random = np.random.default_rng([seed, step])
+            arrays = lesson.batch(random)
+            torch.manual_seed(int(random.integers(2**32)))  # for dropout
             with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-                loss = lesson.loss(network, *(torch.from_numpy(a).to(device) for a in arrays))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+                batch = (torch.from_numpy(array).to(device) for array in arrays)
+                loss = lesson.loss(network.train(), *batch)
+            state.descend(loss, regime.schedule((step + 1) / (steps + 1)))
+            if state.step in rounds:
+                with torch.no_grad():
+                    state.judge(lesson.validation_error(network.eval(), device))
             if step % _STEPS_PER_REPORT == 0:
                 progress(step / steps)
             if checkpoints and time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-                checkpoints.save(_snapshot(step + 1, network, optimizer))
+                checkpoints.save(state.snapshot())
                 saved_at = time.monotonic()
+    if state.best:
+        network.load_state_dict(state.best)
     return network.eval()
 
 
-def _snapshot(
-    step: int, network: nn.Module, optimizer: torch.optim.Optimizer
-) -> dict[str, torch.Tensor]:
-    tensors = {"step": torch.tensor(step), **network.state_dict(prefix="network/")}
-    for name, parameter in network.named_parameters():
-        tensors |= {f"{name}/{kind}": value for kind, value in optimizer.state[parameter].items()}
-    return tensors
+class _State:
+    """Everything that a checkpoint must hold."""
 
+    def __init__(self, network: nn.Module, regime: Regime) -> None:
+        self.network, self.regime, self.step = network, regime, 0
+        self.errors: list[float] = []
+        self.best: dict[str, torch.Tensor] = {}
+        groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in regime.rates}
+        for name, parameter in network.named_parameters():
+            next(group for p, group in groups.items() if name.startswith(p)).append(parameter)
+        self.optimizer = torch.optim.Adam(
+            [{"params": group, "rate": regime.rates[p]} for p, group in groups.items() if group],
+            weight_decay=regime.weight_decay,
+            decoupled_weight_decay=regime.decoupled,
+            fused=True,
+        )
 
-def _restore(
-    saved: dict[str, torch.Tensor], network: nn.Module, optimizer: torch.optim.Optimizer
-) -> int:
-    network.load_state_dict({name: saved[f"network/{name}"] for name in network.state_dict()})
-    for name, parameter in network.named_parameters():
-        # The fused optimiser needs its moments laid out exactly as the parameter is.
-        moments = {
-            kind: torch.empty_like(parameter).copy_(saved[f"{name}/{kind}"])
-            for kind in ("exp_avg", "exp_avg_sq")
-        }
-        optimizer.state[parameter] = {"step": saved[f"{name}/step"].to(parameter.device), **moments}
-    return int(saved["step"])
+    def descend(self, loss: torch.Tensor, factor: float) -> None:
+        factor *= self.regime.cut_on_rise ** int((np.diff(self.errors) > 0).sum())
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["rate"] * factor
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.step += 1
 
+    def judge(self, error: float) -> None:
+        if error <= min(self.errors, default=np.inf):
+            self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
+        self.errors.append(error)
 
-def _schedule(fraction: float) -> float:
-    """A linear warm-up over the first tenth, then half a cosine."""
-    return float(min(10 * fraction, np.cos(np.pi / 2 * fraction) ** 2))
+    def snapshot(self) -> dict[str, torch.Tensor]:
+        tensors = self.network.state_dict(prefix="network/")
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
+        for name, parameter in self.network.named_parameters():
+            moments = self.optimizer.state[parameter].items()
+            tensors |= {f"{name}/{kind}": value for kind, value in moments}
+        errors = torch.tensor(self.errors, dtype=torch.float64)
+        return tensors | {"step": torch.tensor(self.step), "errors": errors}
+
+    def restore(self, saved: dict[str, torch.Tensor]) -> None:
+        names = list(self.network.state_dict())
+        self.network.load_state_dict({name: saved[f"network/{name}"] for name in names})
+        self.step, self.errors = int(saved["step"]), saved["errors"].tolist()
+        self.best = {name: saved[f"best/{name}"] for name in names if f"best/{name}" in saved}
+        for name, parameter in self.network.named_parameters():
+            # The fused optimiser needs its moments laid out exactly as the parameter is.
+            moments = {
+                kind: torch.empty_like(parameter).copy_(saved[f"{name}/{kind}"])
+                for kind in ("exp_avg", "exp_avg_sq")
+            }
+            count = saved[f"{name}/step"].to(parameter.device)
+            self.optimizer.state[parameter] = {"step": count, **moments}

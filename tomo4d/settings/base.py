@@ -43,7 +43,9 @@ class Settings(BaseModel):
 
 
 def option(name: str) -> str:
-    return {"scans": "SCAN", "out": "-o OUT"}.get(name, "--" + name.replace("_", "-"))
+    return {"scans": "SCAN", "volumes": "VOLUME", "out": "-o OUT"}.get(
+        name, "--" + name.replace("_", "-")
+    )
 
 
 def span(text: str, stepped: bool = False) -> slice:
@@ -96,6 +98,7 @@ Locations = Annotated[
     list[str], BeforeValidator(lambda value: [] if value is None else _listed(value))
 ]
 Names = Annotated[list[str], BeforeValidator(_comma_separated)]
+Vector = Annotated[tuple[float, float, float], BeforeValidator(_comma_separated)]
 FromPairs = BeforeValidator(_pairs)
 OrAuto = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

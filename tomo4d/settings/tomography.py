@@ -15,10 +15,16 @@ from tomo4d.settings.base import (
     Settings,
     Span,
     SteppedSpan,
+    Vector,
 )
 from tomo4d.settings.compute import ComputeSettings, DeviceSettings
 
 MAX_CLASSES = 64
+MethodName = Literal["guided", "tv", "fbp", "sirt", "cgls"]
+Interpolation = Literal["linear", "cubic", "udnn", "udnn-narrow"]
+NetworkName = Literal[
+    "compact", "denseuseg", "denseuseg-narrow", "stacked-denseuseg", "stacked-denseuseg-narrow"
+]
 DatasetRole = Literal["data", "flats", "darks", "angles", "keys", "times"]
 
 
@@ -79,10 +85,23 @@ class ScanSettings(Settings):
 class SliceSettings(ScanSettings):
     """How to turn projections into slices."""
 
-    method: Annotated[Literal["fbp", "cgls"], AnyCase] = Field(
-        "fbp", description="Reconstruction method."
+    method: Annotated[Literal["auto", MethodName], AnyCase] = Field(
+        "auto",
+        description=(
+            "Reconstruction method. auto is guided with a reference. Without one it is fbp, or tv"
+            " where sparse scans are to be labelled."
+        ),
     )
-    iterations: int = Field(20, ge=1, le=10_000, description="Iterations of cgls.")
+    iterations: int | None = Field(
+        None, ge=1, le=10_000, description="By default 25 for guided, 30 tv, 200 sirt and 20 cgls."
+    )
+    smoothing: Annotated[Annotated[float, Field(ge=0.01, le=100)] | None, OrAuto] = Field(
+        None,
+        description=(
+            "How much guided and tv smooth: 0.3 suits fine texture, 2.4 uniform materials. By"
+            " default withheld projections decide."
+        ),
+    )
     upsample: Annotated[Annotated[int, Field(ge=1, le=64)] | None, OrAuto] = Field(
         None,
         description=(
@@ -90,8 +109,8 @@ class SliceSettings(ScanSettings):
             " upsampled, unless they have a reference."
         ),
     )
-    interpolation: Annotated[Literal["linear", "cubic"], AnyCase] = Field(
-        "linear", description="How to upsample."
+    interpolation: Annotated[Interpolation, AnyCase] = Field(
+        "linear", description="How to upsample. udnn is a network trained on the reference."
     )
     bin: int = Field(1, ge=1, le=64, description="Average N×N detector pixels.")
     remove_zingers: bool = Field(True, description="Remove bright spots that last one projection.")
@@ -126,6 +145,7 @@ class ReconstructSettings(ComputeSettings, SliceSettings):
     reference_center: Annotated[float | None, OrAuto] = Field(
         None, description="As --center, for the reference."
     )
+    udnn_steps: int = Field(2000, ge=1, le=10_000_000, description="Training steps of udnn.")
     rows: Span | None = Field(None, description="A:B, the unbinned detector rows to reconstruct.")
     roi: Box | None = Field(None, description="Z0:Z1,Y0:Y1,X0:X1, the unbinned box to store.")
     frames: SteppedSpan | None = Field(
@@ -133,21 +153,46 @@ class ReconstructSettings(ComputeSettings, SliceSettings):
     )
 
 
-class RunSettings(ReconstructSettings):
+class TrainingSettings(Settings):
     labels: Location | None = Field(
-        None, description="Integer labels on the reference's grid: TIFF, HDF5, Zarr, NIfTI or npy."
+        None,
+        description=(
+            "Integer labels painted on the reference or volume: TIFF, HDF5, Zarr, NIfTI or npy."
+        ),
     )
-    classes: int | None = Field(
-        None, ge=2, le=8, description="Find this many classes by attenuation, without labels."
-    )
-    model: Location | None = Field(None, description="The model folder of an earlier run.")
     class_names: Names = Field([], description="A,B,... in order of rising label value.")
     labels_frame: int | None = Field(
         None, ge=0, description="The labels belong to this time point, not to the reference."
     )
-    unlabelled: int | None = Field(None, description="A label value to ignore.")
-    steps: int = Field(1200, ge=1, le=10_000_000, description="Training steps.")
+    unlabelled: int | None = Field(
+        None, description="A label value to ignore: 0 for scribbles on an empty layer."
+    )
+    network: Annotated[NetworkName, AnyCase] = Field(
+        "compact", description="The network. The full-size DenseUSegs need a GPU."
+    )
+    steps: int | None = Field(
+        None,
+        ge=1,
+        le=10_000_000,
+        description="Training steps. By default 1200, or 30,000 for a full-size DenseUSeg.",
+    )
+    pretrain: int = Field(
+        0, ge=0, le=10_000_000, description="Steps on synthetic tomograms, before the labels."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="The seed of the training.")
+
+
+class RefinementSettings(Settings):
+    refine: Annotated[Literal["learned", "hmm-t", "hmm-tc", "none"], AnyCase] = Field(
+        "learned", description="How labels are made consistent in time."
+    )
+
+
+class LabellingSettings(RefinementSettings, TrainingSettings):
+    classes: int | None = Field(
+        None, ge=2, le=8, description="Find this many classes by attenuation, without labels."
+    )
+    model: Location | None = Field(None, description="The model folder of an earlier run.")
 
     @model_validator(mode="after")
     def _one_way_to_label(self) -> Self:
@@ -162,14 +207,30 @@ class RunSettings(ReconstructSettings):
         return self
 
 
+class RunSettings(LabellingSettings, ReconstructSettings):
+    pass
+
+
 class SimulateSettings(Settings):
     out: Location = Field(description="The folder for the scans and their true labels.")
+    sample: Annotated[Literal["pin", "rock"], AnyCase] = Field(
+        "pin", description="A corroding pin, or a mottled rock that cracks."
+    )
     columns: int = Field(192, ge=32, le=8192, description="Detector columns.")
     rows: int = Field(32, ge=1, le=8192, description="Detector rows.")
     frames: int = Field(12, ge=1, le=10_000, description="Time points.")
     projections: int = Field(24, ge=4, le=100_000, description="Projections in each time point.")
     reference_projections: int = Field(
         384, ge=4, le=100_000, description="Projections in the reference."
+    )
+    reference_time: Annotated[Literal["before", "after"], AnyCase] = Field(
+        "after", description="Whether the reference is taken before or after the series."
+    )
+    reference_shift: Vector = Field(
+        (0, 0, 0), description="Z,Y,X: voxels by which the sample is moved for the reference."
+    )
+    drift: Vector = Field(
+        (0, 0, 0), description="Z,Y,X: voxels by which the sample moves at each time point."
     )
     photons: int = Field(10_000, ge=10, le=50_000, description="Counts per pixel in the open beam.")
     seed: int = Field(0, ge=0, description="Chooses the pin and the noise.")

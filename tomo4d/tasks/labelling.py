@@ -1,7 +1,9 @@
 """What the labelling stages share, and the checks made on labels and models before any work."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +11,12 @@ from tomo4d.errors import InputError
 from tomo4d.io.labels import Labels, open_labels
 from tomo4d.io.model_card import Conditions, LabelClass, ModelCard, model_folder, read_card
 from tomo4d.io.store import Image
+from tomo4d.kernels.methods import SMOOTHING_METHODS
 from tomo4d.report.colours import class_colour
 from tomo4d.settings.tomography import RunSettings
+from tomo4d.tasks.method_choice import upsampling
 from tomo4d.tasks.plan import Plan
-from tomo4d.tasks.run import Run
+from tomo4d.tasks.run import Run, Work
 
 _METHOD_SETTINGS = ("method", "iterations", "upsample", "interpolation", "paganin")
 
@@ -20,9 +24,8 @@ _METHOD_SETTINGS = ("method", "iterations", "upsample", "interpolation", "pagani
 @dataclass
 class Labelling:
     classes: list[LabelClass]
-    labels: Labels | None
-    model: Path | None  # given by the user, or once trained
-    model_key: str = ""
+    labels: Labels | None = None
+    model: Path | None = None  # given by the user, or once trained
     gain: float = 1.0  # from the volumes' unit to the model's
     keys: list[str] = field(default_factory=list)  # of the segmentation, by stored time point
     counts: dict[str, np.ndarray] = field(default_factory=dict)  # by label image: (t, class)
@@ -33,13 +36,17 @@ class Labelling:
         return np.array(values, np.min_scalar_type(max(values)) if min(values) >= 0 else np.int32)
 
 
-@dataclass
-class LabelledRun(Run[RunSettings]):
+@dataclass(kw_only=True)
+class Labelled(Work[Any]):
     labelling: Labelling
 
-    def label_image(self, name: str) -> Image:
+    @property
+    def image(self) -> Image:
         assert self.volumes.image
-        return self.volumes.image.labels(name, self.labelling.values.dtype.name)
+        return self.volumes.image
+
+    def label_image(self, name: str) -> Image:
+        return self.image.labels(name, self.labelling.values.dtype.name)
 
     def create_label_image(self, name: str) -> Image:
         image, classes = self.label_image(name), self.labelling.classes
@@ -57,89 +64,114 @@ class LabelledRun(Run[RunSettings]):
         image.create({"classes": {str(c.value): c.name for c in classes}}, {"image-label": label})
         return image
 
+    @property
+    def confidence_image(self) -> Image:
+        return self.image.further("confidence", "uint8")
+
+    def create_further(self, image: Image, unit: str) -> Image:
+        image.create({"value_unit": unit})
+        self.manifest.setdefault("further_images", []).append(image.path.name)
+        return image
+
+
+@dataclass(kw_only=True)
+class LabelledRun(Run[RunSettings], Labelled):
+    pass
+
 
 def with_model_settings(settings: RunSettings) -> RunSettings:
     """Reconstruct as the model's own volumes were, and refuse to do otherwise."""
     if settings.model is None:
         return settings
     trained = read_card(model_folder(settings.model)).trained_on
-    for name in settings.model_fields_set.intersection(_METHOD_SETTINGS):
-        if getattr(settings, name) not in (None, getattr(trained, name)):
+    if trained.method is None:
+        return settings
+    wanted = {name: getattr(trained, name) for name in _METHOD_SETTINGS}
+    if trained.method in SMOOTHING_METHODS:  # Guided volumes are tv's wherever the sample changed.
+        usual = "guided" if settings.reference else "tv"
+        wanted["method"] = settings.method if settings.method in SMOOTHING_METHODS else usual
+    for name in settings.model_fields_set.intersection(wanted):
+        if getattr(settings, name) not in (None, "auto", wanted[name]):
             raise InputError(
                 f"The model was trained with {name} = {getattr(trained, name)}, not"
                 f" {getattr(settings, name)}. Use the same, or train a new model with --labels."
             )
-    return settings.model_copy(update={name: getattr(trained, name) for name in _METHOD_SETTINGS})
+    return settings.model_copy(update=wanted)
 
 
-def conditions(settings: RunSettings, plan: Plan, upsample: int) -> Conditions:
-    method = {name: getattr(settings, name) for name in _METHOD_SETTINGS} | {"upsample": upsample}
+def conditions(settings: RunSettings, plan: Plan) -> Conditions:
+    method = {name: getattr(settings, name) for name in _METHOD_SETTINGS}
     return Conditions(
         voxel_size_mm=plan.grid.voxel_size_mm,
         bin=plan.grid.bin,
         projections=plan.series.projections,
-        **method,
+        **method | {"upsample": upsampling(settings, plan)},
     )
 
 
-def plan_labelling(settings: RunSettings, plan: Plan) -> Labelling:
-    if settings.labels_frame is not None and settings.labels_frame not in plan.series.chosen:
+def named_classes(known: dict[int, str], names: Sequence[str]) -> list[LabelClass]:
+    if names and len(names) != len(known):
         raise InputError(
-            f"--labels-frame {settings.labels_frame} is not among the time points,"
-            f" {plan.series.chosen[0]} to {plan.series.chosen[-1]}."
+            f"--class-names gives {len(names)} names for {len(known)} classes, whose values are"
+            f" {list(known)}."
+        )
+    return [
+        LabelClass(value=v, name=n) for v, n in zip(known, names or known.values(), strict=True)
+    ]
+
+
+def plan_labelling(
+    settings: Any, shape: tuple[int, ...], frames: Sequence[int], alike: Conditions
+) -> Labelling:
+    """`settings` are those of `run`, `segment` or `train`."""
+    if (frame := settings.labels_frame) is not None and frame not in frames:
+        raise InputError(
+            f"--labels-frame {frame} is not among the time points, {frames[0]} to {frames[-1]}."
         )
     labels, folder, gain = None, None, 1.0
-    if settings.model:
+    if settings.labels:
+        t = None if frame is None else frames.index(frame)
+        labels = open_labels(settings.labels, shape, settings.unlabelled, t)
+        known = {value: f"class {value}" for value in labels.values}
+    elif settings.model:
         folder = model_folder(settings.model)
         card = read_card(folder)
-        gain = _gain_for(card, plan)
-        known = {item.value: item.name for item in card.classes}
+        gain, known = _gain_for(card, alike), {item.value: item.name for item in card.classes}
+        check_refinement(getattr(settings, "refine", ""), card)
     else:
-        if settings.labels and not plan.references and settings.labels_frame is None:
-            raise InputError(
-                "--labels needs the scan they were painted on: give --reference SCAN, or"
-                " --labels-frame T for a time point."
-            )
-        if settings.labels:
-            labels = open_labels(settings.labels, plan.grid.shape, settings.unlabelled)
-        known = {
-            value: f"class {value}"
-            for value in (labels.values if labels else range(settings.classes or 0))
-        }
-    if settings.class_names and len(settings.class_names) != len(known):
+        known = {value: f"class {value}" for value in range(settings.classes)}
+    return Labelling(named_classes(known, settings.class_names), labels, folder, gain)
+
+
+def check_refinement(refine: str, card: ModelCard | None) -> None:
+    if refine.startswith("hmm") and not (card and card.trained_on.symbol_counts):
         raise InputError(
-            f"--class-names gives {len(settings.class_names)} names for {len(known)} classes, whose"
-            f" values are {list(known)}."
+            f"--refine {refine} takes its emissions from the network's mistakes in training. Give"
+            " --model with a model that records them, or use --refine learned."
         )
-    names = settings.class_names or known.values()
-    return Labelling(
-        [LabelClass(value=v, name=n) for v, n in zip(known, names, strict=True)],
-        labels,
-        folder,
-        gain=gain,
-    )
 
 
-def _gain_for(card: ModelCard, plan: Plan) -> float:
+def _gain_for(card: ModelCard, now: Conditions) -> float:
     """Values are per millimetre or per pixel; only that difference can be made up for."""
-    theirs, ours = card.trained_on.voxel_size_mm, plan.grid.voxel_size_mm
+    then = card.trained_on
+    theirs, ours = then.voxel_size_mm, now.voxel_size_mm
     if theirs and ours and abs(ours / theirs - 1) > 0.05:
         raise InputError(
             f"The model was trained on a pixel size of {1000 * theirs:.4g} µm, but these voxels are"
             f" {1000 * ours:.4g} µm. Match it with --bin, or train a new model with --labels."
         )
-    if not (theirs and ours) and card.trained_on.bin != plan.grid.bin:
+    if not (then.bin and now.bin and then.projections and now.projections):
+        return 1.0  # Another program made the volumes, in a unit of its own.
+    if not (theirs and ours) and then.bin != now.bin:
         raise InputError(
-            f"The model was trained on another pixel size, with --bin {card.trained_on.bin}. Use"
-            " the same, or train a new model with --labels."
+            f"The model was trained on another pixel size, with --bin {then.bin}. Use the same, or"
+            " train a new model with --labels."
         )
-    if plan.series.projections < 0.8 * card.trained_on.projections:
+    if now.projections < 0.8 * then.projections:
         raise InputError(
-            f"The model was trained on time points of {card.trained_on.projections} projections,"
-            f" and these have only {plan.series.projections}. Train a new model with --labels."
+            f"The model was trained on time points of {then.projections} projections, and these"
+            f" have only {now.projections}. Train a new model with --labels."
         )
-    return (
-        1.0
-        if theirs and ours
-        else (ours / plan.grid.bin if ours else 1.0) / (theirs / plan.grid.bin if theirs else 1.0)
-    )
+    if theirs and ours:
+        return 1.0
+    return (ours / now.bin if ours else 1.0) / (theirs / now.bin if theirs else 1.0)

@@ -279,8 +279,7 @@ def _grid(series: Series, references: Series | None, settings: ReconstructSettin
         len(frame.projections)
         for frame in series.frames + (references.frames if references else [])
     )
-    per_slice = max(len(y) * len(x), longest * size * factor)
-    depth = next((depth for depth in (64, 32) if depth * per_slice <= _SLAB_VOXELS), 16)
+    depth = slab_depth(max(len(y) * len(x), longest * size * factor))
     return Grid(
         factor,
         size,
@@ -288,6 +287,10 @@ def _grid(series: Series, references: Series | None, settings: ReconstructSettin
         depth,
         next((s.pixel_size_mm for s in scans if s.pixel_size_mm), None),
     )
+
+
+def slab_depth(values_per_slice: int) -> int:
+    return next((depth for depth in (64, 32) if depth * values_per_slice <= _SLAB_VOXELS), 16)
 
 
 def phase_length_px(scan: Scan, grid: Grid, settings: ReconstructSettings) -> float | None:

@@ -1,5 +1,6 @@
-"""The stage that makes labels consistent in time."""
+"""The stage that makes labels consistent in time, and records when each voxel changed."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 
@@ -7,101 +8,177 @@ import numpy as np
 
 from tomo4d.cluster import device
 from tomo4d.io.files import digest
+from tomo4d.io.model_card import read_card
 from tomo4d.io.store import Image
+from tomo4d.kernels import drift, thesis_hmm
 from tomo4d.kernels import refine as hmm
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.transfers import download
 from tomo4d.kernels.viterbi import decode
 from tomo4d.tasks.blocks import Block, Done
-from tomo4d.tasks.labelling import LabelledRun
+from tomo4d.tasks.labelling import Labelled
 
-VERSION = 1
+VERSION = 2
 _FITTED_LABELS = 300_000  # chains × frames
 _FITTED_SLICES = 16
 _DECODED_LABELS = 1 << 24
+_FOLLOWED = (48, 192, 192)  # the box in which drift is measured
 
 
-def refine(run: LabelledRun) -> None:
-    labelling = run.labelling
+@dataclass(frozen=True)
+class _Followed:
+    """The labels on a canvas that moves with the sample, and holds all of some slices' travels."""
+
+    labels: Image
+    confidence: Image
+    values: np.ndarray
+    shifts: np.ndarray  # (t, 3)
+
+    def read(self, image: Image, t: int, slices: slice) -> np.ndarray:
+        """Where the canvas is out of view, it repeats the nearest voxel in view."""
+        before, after = self._margins(t)
+        rows = image.read_rows(t, np.arange(slices.start - before[0], slices.stop + after[0]))
+        margins = [(0, 0), *zip(before[1:], after[1:], strict=True)]
+        return np.pad(rows, margins, "edge") if np.any(margins) else rows
+
+    def in_view(self, canvas: np.ndarray, t: int) -> np.ndarray:
+        sides = zip(*self._margins(t), canvas.shape, strict=True)
+        return canvas[tuple(slice(before, length - after) for before, after, length in sides)]
+
+    def _margins(self, t: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.shifts.max(axis=0) - self.shifts[t], self.shifts[t] - self.shifts.min(axis=0)
+
+    def chains(self, slices: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The first canvas, where labels ever differ from it, and there the classes and confidences.
+
+        Reading twice keeps the constant voxels, which are most of them, out of memory.
+        """
+        first, frames = self.read(self.labels, 0, slices), len(self.shifts)
+        varying = np.zeros(first.shape, bool)
+        for t in range(1, frames):
+            varying |= self.read(self.labels, t, slices) != first
+        where = np.flatnonzero(varying)
+        classes, confidence = np.zeros((2, frames, len(where)), np.uint8)
+        for t in range(frames if len(where) else 0):
+            labels = self.read(self.labels, t, slices).ravel()[where]
+            for value in self.values[1:]:
+                classes[t] += labels >= value
+            confidence[t] = self.read(self.confidence, t, slices).ravel()[where]
+        return first, where, classes, confidence
+
+
+def refine(run: Labelled) -> None:
+    labelling, how, frames = run.labelling, run.settings.refine, run.manifest["frames"]
     source, image = run.label_image("segmentation"), run.create_label_image("refined")
-    key = digest(VERSION, labelling.keys)
-    (model,) = run.runner.run("fit", [Block("hmm", key, partial(_fit, source, labelling.values))])
-    tables = hmm.Hmm(*(np.array(model[name]) for name in hmm.Hmm._fields))
-    blocks = [
-        Block(
-            str(index), key, partial(_refine_slab, source, image, labelling.values, tables, index)
-        )
-        for index in range(len(image.slabs))
-    ]
+    key, shifts = digest(VERSION, labelling.keys, how), np.zeros((len(frames), 3), int)
+    if how == "learned":
+        (found,) = run.runner.run("drift", [Block("drift", key, partial(_find_drift, source))])
+        shifts = np.array(found["shifts"])
+    followed = _Followed(source, run.confidence_image, labelling.values, shifts)
+    tables = _tables(run, followed, key)
+    changed_at = run.image.further("changed_at", np.min_scalar_type(frames[-1]).name)
+    changed_at = replace(changed_at, shape=(1, *changed_at.shape[1:]))
+    images = image, run.create_further(changed_at, "time point")
+    work = partial(_refine_slab, followed, images, frames, how, tables)
+    blocks = [Block(str(i), digest(key, tables), partial(work, i)) for i in range(len(image.slabs))]
     # Sized for a series in which a fifth of the voxels change label at some time.
-    memory = (
-        (6 + image.shape[0] // 5)
-        * image.depth
-        * image.shape[2]
-        * image.shape[3]
-        * labelling.values.itemsize
-    )
+    canvas = np.prod(np.ptp(shifts, axis=0) + np.array([image.depth, *image.shape[2:]]))
+    memory = int(canvas) * (8 * labelling.values.itemsize + 2 * len(frames) // 5)
     results = run.runner.run("refine", blocks, memory)
-    labelling.counts["refined"] = labelling.counts["segmentation"] + sum(
-        np.array(r["gained"]) for r in results
+    gained = sum(np.array(result["gained"]) for result in results)
+    labelling.counts["refined"] = labelling.counts["segmentation"] + gained
+    run.manifest |= {
+        "drift": shifts.tolist(),
+        "hmm": tables and {name: table.tolist() for name, table in tables._asdict().items()},
+        "refined_voxels": sum(result["changed"] for result in results),
+    }
+    if shifts.any():
+        run.note(
+            f"The sample drifts by {shifts[-1].tolist()} voxels (z, y, x); refinement follows it."
+        )
+
+
+def _tables(run: Labelled, followed: _Followed, key: str) -> hmm.Hmm | None:
+    how, folder = run.settings.refine, run.labelling.model
+    if how == "learned":
+        (fitted,) = run.runner.run("fit", [Block("hmm", key, partial(_fit, followed))])
+        if fitted:
+            return hmm.Hmm(*(np.array(fitted[name]) for name in hmm.Hmm._fields))
+        run.note(
+            "The sample changes too much between time points for one to correct another, so the"
+            " refined labels are the unrefined ones."
+        )
+    elif how != "none" and folder:
+        counts = np.array(read_card(folder).trained_on.symbol_counts)
+        return thesis_hmm.tables(counts, with_confidence=how == "hmm-tc")
+    return None
+
+
+def _middle(image: Image, most: int) -> slice:
+    first = max(image.shape[1] - most, 0) // 2
+    return slice(first, min(first + most, image.shape[1]))
+
+
+def _find_drift(labels: Image) -> Done:
+    rows = _middle(labels, _FOLLOWED[0])
+    edges = drift.boundaries(labels.read(0, rows)[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(
+        axis=(0, 1)
     )
-    run.manifest["hmm"] = model
-    run.manifest["refined_voxels"] = sum(result["changed"] for result in results)
-
-
-def _varying_chains(
-    source: Image, slices: slice, values: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first time point, where labels ever differ from it, and those voxels' class indices.
-
-    Reading twice keeps the constant voxels, which are most of them, out of memory.
-    """
-    first = source.read(0, slices)
-    varying = np.zeros(first.shape, bool)
-    for t in range(1, source.shape[0]):
-        varying |= source.read(t, slices) != first
-    where = np.flatnonzero(varying)
-    chains = np.zeros((source.shape[0], len(where)), np.uint8)
-    for t, indices in enumerate(chains):
-        labels = source.read(t, slices).ravel()[where]
-        for value in values[1:]:
-            indices += labels >= value
-    return first, where, chains
-
-
-def _fit(source: Image, values: np.ndarray) -> Done:
-    step = -(-source.shape[1] // _FITTED_SLICES)
-    chains = _varying_chains(source, slice(step // 2, None, step), values)[2]
-    picks = np.random.default_rng(0).permutation(chains.shape[1])[
-        : max(_FITTED_LABELS // len(chains), 200)
+    sides = [
+        [slice(start, start + most) for start in range(0, max(side - most, 0) + 1, most // 4)]
+        for side, most in zip(edges.shape, _FOLLOWED[1:], strict=True)
     ]
-    return Done(
-        {
-            name: table.tolist()
-            for name, table in hmm.fit(chains[:, picks], len(values))._asdict().items()
-        },
-        [],
-    )
+    box = max(((y, x) for y in sides[0] for x in sides[1]), key=lambda box: edges[box].sum())
+    volumes = (labels.read(t, rows)[:, *box] for t in range(labels.shape[0]))
+    return Done({"shifts": drift.find_drift(volumes).tolist()}, [])
 
 
-def _decode(chains: np.ndarray, tables: hmm.Hmm, xp: ModuleType) -> np.ndarray:
-    return download(decode(xp.asarray(chains), *tables))
+def _fit(followed: _Followed) -> Done:
+    """The tables, or nothing if they would do harm."""
+    depth, frames = followed.labels.shape[1], len(followed.shifts)
+    runs = batches(depth, _FITTED_SLICES // 4)
+    runs = runs[len(runs) // 8 :: -(-len(runs) // 4)]
+    random, wanted, sample = np.random.default_rng(0), max(_FITTED_LABELS // frames, 200), []
+    for slices in runs:
+        symbols = hmm.symbols(*followed.chains(slices)[2:])
+        sample.append(symbols[:, random.permutation(symbols.shape[1])[: wanted // len(runs)]])
+    chains = np.concatenate(sample, axis=1)
+    if hmm.too_lively(chains):
+        return Done({}, [])
+    tables = hmm.fit(chains, len(followed.values))
+    return Done({name: table.tolist() for name, table in tables._asdict().items()}, [])
+
+
+def _decode(symbols: np.ndarray, tables: hmm.Hmm, xp: ModuleType) -> np.ndarray:
+    return download(decode(xp.asarray(symbols), *tables))
 
 
 def _refine_slab(
-    source: Image, image: Image, values: np.ndarray, tables: hmm.Hmm, index: int
-) -> Done:
-    labels, where, chains = _varying_chains(source, image.slabs[index], values)
-    gained, changed, files = np.zeros((len(chains), len(values)), np.int64), 0, []
+    followed: _Followed, images: tuple[Image, Image], frames: list[int], how: str,
+    tables: hmm.Hmm | None, index: int,
+) -> Done:  # fmt: skip
+    (image, changed_at), values = images, followed.values
+    canvas, where, chains, confidence = followed.chains(image.slabs[index])
+    before = chains.copy()
     for part in batches(len(where), max(_DECODED_LABELS // len(chains), 1)):
-        before = chains[:, part]
-        after = device.compute(partial(_decode, before, tables))
-        t, chain = np.nonzero(before != after)
-        np.add.at(gained, (t, after[t, chain]), 1)
-        np.add.at(gained, (t, before[t, chain]), -1)
-        changed += len(t)
-        before[...] = after
-    for frame, indices in enumerate(chains):
-        labels.ravel()[where] = values[indices]
-        files += image.write_slab(frame, index, list(image.pyramid(labels)))
+        if tables is None:
+            break
+        seen = chains[:, part], confidence[:, part]
+        symbols = hmm.symbols(*seen) if how == "learned" else thesis_hmm.symbols(*seen, len(values))
+        chains[:, part] = device.compute(partial(_decode, symbols, tables))
+    gained, changed, files = np.zeros((len(chains), len(values)), np.int64), 0, []
+    visible = np.zeros(canvas.shape, bool)
+    for t, classes in enumerate(chains):
+        canvas.ravel()[where] = values[classes]
+        files += image.write_slab(t, index, list(image.pyramid(followed.in_view(canvas, t))))
+        followed.in_view(visible, t)[...] = True
+        differs = np.flatnonzero(classes != before[t])
+        differs = differs[visible.ravel()[where[differs]]]
+        followed.in_view(visible, t)[...] = False
+        now, then = (np.bincount(c[differs], minlength=len(values)) for c in (classes, before[t]))
+        gained[t], changed = now - then, changed + len(differs)
+    first_change = np.zeros(canvas.shape, changed_at.dtype)
+    first_change.ravel()[where] = np.array([0, *frames[1:]])[(chains != chains[0]).argmax(axis=0)]
+    levels = changed_at.pyramid(followed.in_view(first_change, 0))
+    files += changed_at.write_slab(0, index, list(levels))
     return Done({"gained": gained.tolist(), "changed": changed}, files)

@@ -1,4 +1,4 @@
-"""What the stages of one run share."""
+"""What the stages of one job share."""
 
 import logging
 from dataclasses import dataclass, field
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from tomo4d.io.store import Image
+from tomo4d.kernels.shifts import Shift
+from tomo4d.kernels.variation import Smoothing
 from tomo4d.settings.tomography import ReconstructSettings
 from tomo4d.tasks.blocks import Runner
 from tomo4d.tasks.exposure import Source
@@ -13,37 +15,48 @@ from tomo4d.tasks.plan import Plan, Series
 from tomo4d.tasks.survey import Alignment
 
 log = logging.getLogger("tomo4d")
+AnySettings = TypeVar("AnySettings", covariant=True)
 SomeSettings = TypeVar("SomeSettings", bound=ReconstructSettings, covariant=True)
 
 
 @dataclass
-class Progress:
+class Stored:
+    """Volumes in OUT, and the key of each time point."""
+
+    keys: dict[int, str] = field(default_factory=dict, kw_only=True)
+    image: Image | None = field(default=None, kw_only=True)
+
+
+@dataclass
+class Progress(Stored):
     """How far the series, or the reference scans, have come. Keyed by time point."""
 
     name: str
     series: Series
     sources: list[Source] = field(default_factory=list)
     alignments: dict[int, Alignment] = field(default_factory=dict)
-    keys: dict[int, str] = field(default_factory=dict)
-    image: Image | None = None
+    smoothings: dict[int, Smoothing] = field(default_factory=dict)
+    # Of the series: the references that guide each time point, and how far it is from them.
+    guides: dict[int, dict[int, Shift]] = field(default_factory=dict)
+    whole: Image | None = None  # Of the references: uncropped, and with their margin.
 
 
-@dataclass
-class Run(Generic[SomeSettings]):
-    settings: SomeSettings
-    plan: Plan
+@dataclass(kw_only=True)
+class Work(Generic[AnySettings]):
+    settings: AnySettings
     runner: Runner
     manifest: dict[str, Any]
-    volumes: Progress
-    reference: Progress | None
+    earlier: dict[str, Any]  # run.json as this job found it
+    volumes: Stored
 
     @property
     def out(self) -> Path:
         return self.runner.workspace.root
 
-    @property
-    def parts(self) -> list[Progress]:
-        return [part for part in (self.reference, self.volumes) if part]
+    def begin_writing(self) -> None:
+        """Until now nothing that users read has changed, so a refusal leaves a finished OUT finished."""
+        self.manifest["volumes_started"] = True
+        self.runner.workspace.write_manifest(self.manifest)
 
     def note(self, text: str) -> None:
         self._say("notes", logging.INFO, text)
@@ -55,3 +68,17 @@ class Run(Generic[SomeSettings]):
         if text not in self.manifest.setdefault(kind, []):
             self.manifest[kind].append(text)
             log.log(level, text)
+
+
+@dataclass(kw_only=True)
+class Run(Work[SomeSettings]):
+    """A job that starts from raw scans."""
+
+    plan: Plan
+    volumes: Progress
+    reference: Progress | None
+    upsampler_key: str = ""
+
+    @property
+    def parts(self) -> list[Progress]:
+        return [part for part in (self.reference, self.volumes) if part]

@@ -1,10 +1,12 @@
-"""The stage that labels each time point on its own."""
+"""The stage that labels and denoises each time point on its own."""
 
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,14 +18,15 @@ from tomo4d.io.store import Image
 from tomo4d.kernels.grey_levels import sample_level
 from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
-from tomo4d.tasks.labelling import LabelledRun
+from tomo4d.tasks.labelling import Labelled, LabelledRun, Labelling
 from tomo4d.tasks.prepare import unpack
-from tomo4d.tasks.reconstruct import Recipe, recipe, recipe_key
+from tomo4d.tasks.recipe import recipe, recipe_key
+from tomo4d.tasks.train import ReadSlices
 
 if TYPE_CHECKING:
     from tomo4d.models.segmenter import Segmenter
 
-VERSION = 1
+VERSION = 2
 _GREY_TOLERANCE = 0.1  # a little over the brightness range of the training examples
 
 
@@ -33,6 +36,16 @@ class _Model:
     key: str
     gain: float
 
+    @classmethod
+    def of(cls, labelling: Labelling) -> "_Model":
+        """Keyed by the weights, not the recipe: the same training on another device gives others."""
+        folder = labelling.model
+        assert folder
+        scale = read_card(folder).preprocessing.model_dump()
+        return cls(
+            folder, digest(fingerprint([folder / WEIGHTS]), scale, labelling.gain), labelling.gain
+        )
+
 
 @lru_cache(maxsize=2)
 def _segmenter(model: _Model, where: str) -> "Segmenter":
@@ -41,62 +54,62 @@ def _segmenter(model: _Model, where: str) -> "Segmenter":
 
     card = read_card(model.folder)
     offset, scale = card.preprocessing.offset / model.gain, card.preprocessing.scale / model.gain
-    return Segmenter(load_network(model.folder, card), offset, scale, where)
+    return Segmenter.of(load_network(model.folder, card), offset, scale, where)
 
 
-def check_model(run: LabelledRun) -> None:
-    """Refuse a given model if a few slices show another grey scale than it was trained on."""
-    labelling, chosen = run.labelling, run.plan.series.chosen
-    if not run.settings.model:
+def check_model_on_scans(run: LabelledRun) -> None:
+    part, chosen = run.volumes, run.plan.series.chosen
+    recipes = {number: recipe(run, part, number).plain() for number in (chosen[0], chosen[-1])}
+    readers = {n: (recipe_key(run, part, n, made), made.slices) for n, made in recipes.items()}
+    check_model(run, readers, run.plan.grid.shape[0], partial(unpack, run, part, recipes))
+
+
+def check_model(
+    run: Labelled,
+    readers: dict[int, tuple[str, Any]],
+    depth: int,
+    prepare: Callable[[], None] = lambda: None,
+) -> None:
+    """Refuse a given model if a few slices of these time points show another grey scale."""
+    if not run.labelling.model:
         return
-    assert labelling.model
-    card = read_card(labelling.model)
-    labelling.model_key = digest(
-        fingerprint([labelling.model / WEIGHTS]), card.preprocessing, labelling.gain
-    )
-    model = _Model(labelling.model, labelling.model_key, labelling.gain)
-    recipes = {number: recipe(run, run.volumes, number) for number in (chosen[0], chosen[-1])}
+    model = _Model.of(run.labelling)
     blocks = [
-        Block(
-            str(number),
-            digest(model.key, recipe_key(run.volumes, number, made)),
-            partial(_try_model, made, model),
-        )
-        for number, made in recipes.items()
+        Block(str(number), digest(model.key, key), partial(_try_model, read, depth, model))
+        for number, (key, read) in readers.items()
     ]
     if run.runner.pending("check", blocks):
-        unpack(run, run.volumes, recipes)
-    ratios = [
-        r["level"] * labelling.gain / card.trained_on.sample_level
-        for r in run.runner.run("check", blocks)
-    ]
+        prepare()
+    trained_level = read_card(model.folder).trained_on.sample_level
+    ratios = [r["level"] * model.gain / trained_level for r in run.runner.run("check", blocks)]
     if min(abs(ratio - 1) for ratio in ratios) > _GREY_TOLERANCE:
         raise InputError(
             f"The model does not fit this grey scale: the sample attenuates {ratios[0]:.2f} times"
-            " as much as the one it was trained on. The energy, material or pixel size differs."
-            " Train a new model with --labels."
+            " as much as the one it was trained on. The energy, material, pixel size or unit"
+            " differs. Train a new model with --labels."
         )
 
 
-def _try_model(made: Recipe, model: _Model) -> Done:
+def _try_model(read: ReadSlices, depth: int, model: _Model) -> Done:
     _segmenter(model, "cpu")
-    rows = np.unique(((np.arange(5) + 0.5) * made.grid.shape[0] / 5).astype(int)).tolist()
-    return Done(
-        {"level": sample_level(np.concatenate([made.slices(slice(z, z + 1)) for z in rows]))}, []
-    )
+    rows = np.unique(((np.arange(5) + 0.5) * depth / 5).astype(int)).tolist()
+    return Done({"level": sample_level(np.concatenate([read(slice(z, z + 1)) for z in rows]))}, [])
 
 
-def segment(run: LabelledRun) -> None:
-    labelling, volumes = run.labelling, run.volumes.image
-    assert labelling.model
-    assert volumes
-    image = run.create_label_image("segmentation")
-    # The weights, not the recipe: the same training on another device gives other weights.
-    model = _Model(
-        labelling.model,
-        digest(labelling.model_key, fingerprint([labelling.model / WEIGHTS])),
-        labelling.gain,
+def segment(run: Labelled) -> None:
+    labelling, volumes, model = run.labelling, run.image, _Model.of(run.labelling)
+    images = [
+        run.create_label_image("segmentation"),
+        run.create_further(run.confidence_image, "percent"),
+    ]
+    denoised, architecture = (
+        volumes.further("denoised", "float32"),
+        read_card(model.folder).architecture,
     )
+    if architecture.denoises:
+        images.append(run.create_further(denoised, run.manifest["value_unit"]))
+    else:
+        shutil.rmtree(denoised.path, ignore_errors=True)
     labelling.keys = [
         digest(VERSION, model.key, key, labelling.values) for key in run.volumes.keys.values()
     ]
@@ -104,38 +117,41 @@ def segment(run: LabelledRun) -> None:
         Block(
             f"{t}-{index}",
             key,
-            partial(_segment_slab, model, volumes, image, labelling.values, t, index),
+            partial(_segment_slab, model, volumes, images, labelling.values, t, index),
         )
         for t, key in enumerate(labelling.keys)
-        for index in range(len(image.slabs))
+        for index in range(len(volumes.slabs))
     ]
-    results = run.runner.run(
-        "segment", blocks, 14 * (image.depth + 6) * image.shape[2] * image.shape[3]
-    )
+    # A DenseUSeg reads whole windows, and keeps every class's probability.
+    more = 0 if architecture.name == "compact" else 24 + 4 * len(labelling.classes)
+    memory = (24 + more) * (volumes.depth + 6 + more) * volumes.shape[2] * volumes.shape[3]
+    keep_counts(run, run.runner.run("segment", blocks, memory))
+
+
+def keep_counts(run: Labelled, results: list[dict[str, Any]]) -> None:
     counts = np.array([result["counts"] for result in results])
-    labelling.counts["segmentation"] = counts.reshape(image.shape[0], len(image.slabs), -1).sum(
-        axis=1
-    )
+    by_slab = counts.reshape(run.image.shape[0], len(run.image.slabs), -1)
+    run.labelling.counts["segmentation"] = by_slab.sum(axis=1)
 
 
 def _segment_slab(
-    model: _Model, volumes: Image, image: Image, values: np.ndarray, t: int, index: int
+    model: _Model, volumes: Image, images: list[Image], values: np.ndarray, t: int, index: int
 ) -> Done:
-    from tomo4d.models.compact_net import HALO
+    segmenter, slab = _segmenter(model, device.current()), volumes.slabs[index]
+    rows = volumes.read_rows(t, segmenter.reach(slab))
 
-    segmenter, slab = _segmenter(model, device.current()), image.slabs[index]
-    wanted = np.arange(slab.start - HALO, slab.stop + HALO).clip(0, image.shape[1] - 1)
-    read = volumes.read(t, slice(wanted[0], wanted[-1] + 1))
-
-    def label(xp: ModuleType) -> tuple[list[np.ndarray], list[int]]:
-        volume = xp.asarray(read)
-        volume = volume if len(read) == len(wanted) else volume[xp.asarray(wanted - wanted[0])]
-        indices = segmenter.label(volume)
-        counts = indices.ravel().bincount(minlength=len(values)).tolist()
-        labels = xp.from_dlpack(indices)
+    def label(xp: ModuleType) -> tuple[list[list[np.ndarray]], list[int]]:
+        found = segmenter.predict(xp.asarray(rows), slab)
+        counts = found.labels.ravel().bincount(minlength=len(values)).tolist()
+        arrays = [xp.from_dlpack(part) for part in found if part is not None]
         if values[-1] != len(values) - 1 or values[0]:
-            labels = xp.asarray(values)[labels]
-        return [download(level) for level in image.pyramid(labels)], counts
+            arrays[0] = xp.asarray(values)[arrays[0]]
+        pyramids = (image.pyramid(array) for image, array in zip(images, arrays, strict=True))
+        return [[download(level) for level in pyramid] for pyramid in pyramids], counts
 
-    levels, counts = device.compute(label)
-    return Done({"counts": counts}, image.write_slab(t, index, levels))
+    pyramids, counts = device.compute(label)
+    pairs = zip(images, pyramids, strict=True)
+    return Done(
+        {"counts": counts},
+        [f for image, levels in pairs for f in image.write_slab(t, index, levels)],
+    )

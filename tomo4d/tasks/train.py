@@ -1,10 +1,10 @@
-"""The stage that trains the network on the reference scan, thinned to the series' angles."""
+"""The stage that trains a segmentation network."""
 
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,40 +13,43 @@ from tomo4d.errors import InputError
 from tomo4d.io import model_card
 from tomo4d.io.files import digest
 from tomo4d.io.labels import Labels
+from tomo4d.kernels import grey_levels
 from tomo4d.kernels.arrays import batches
-from tomo4d.kernels.grey_levels import label_by_level, sample_level, smoothed, unexplained
+from tomo4d.kernels.grey_levels import smoothed, unexplained
+from tomo4d.kernels.scribbles import grown
+from tomo4d.simulate.synthetic import synthetic_sample
 from tomo4d.tasks.blocks import Block, Done, Permit
-from tomo4d.tasks.labelling import LabelledRun, conditions
-from tomo4d.tasks.prepare import unpack
-from tomo4d.tasks.reconstruct import recipe, upsampling
+from tomo4d.tasks.labelling import Labelled
 
-VERSION = 1
-_VOXELS = 1 << 28  # of all the variants together
-_FEWEST_VARIANTS, _MOST_VARIANTS = 4, 16
+if TYPE_CHECKING:
+    from tomo4d.models.examples import Examples
+
+VERSION = 2
+VOXELS = 1 << 28  # of all the variants together
 _RUN = 8  # labelled slices that are taken together, so that they share a halo
 
 ReadSlices = Callable[[slice], np.ndarray]
 
 
-def thinnings(dense: np.ndarray, sparse: np.ndarray, most: int, period: float) -> list[np.ndarray]:
-    """Subsets of `dense` angles that are like `sparse`. Each is turned a little, so its streaks differ."""
-    count = int(np.clip(len(dense) // len(sparse), 1, most))
-    order = np.argsort(dense % period)
-    ring = np.append(dense[order] % period, dense[order[0]] % period + period)
-    subsets = []
-    for turn in np.arange(count) / count * period / len(sparse):
-        wanted = (sparse + turn - ring[0]) % period + ring[0]
-        nearest = np.rint(np.interp(wanted, ring, np.arange(len(ring)))).astype(int)
-        subsets.append(np.unique(order[nearest % len(dense)]))
-    return subsets
+@dataclass(frozen=True)
+class Material:
+    """What a network is trained on. Without `variants`, that is `clean` with noise added."""
+
+    variants: list[ReadSlices]
+    clean: ReadSlices  # what the labels were painted on, and what denoising should give
+    shape: tuple[int, ...]
+    name: str
+    key: str
+    conditions: model_card.Conditions
+    scanned: Callable[[np.ndarray], np.ndarray] | None = None  # makes a synthetic volume alike
 
 
-def choose_slices(counts: np.ndarray, most: int) -> np.ndarray:
+def choose_slices(counts: np.ndarray, most: int, halo: int) -> np.ndarray:
     """Labelled slices: all that fit, or runs where each class is richest and then spread evenly."""
     labelled = np.flatnonzero(counts.any(axis=1))
     runs = [labelled[part] for part in batches(len(labelled), _RUN)]
     richest = set(np.argmax([counts[run].sum(axis=0) for run in runs], axis=0).tolist())
-    rows = np.mean([len(np.unique(run[:, None] + np.arange(-3, 4))) for run in runs])
+    rows = np.mean([len(np.unique(run[:, None] + np.arange(-halo, halo + 1))) for run in runs])
     spare = len(runs) if len(counts) <= most else max(int(most / rows) - len(richest), 0)
     spread = ((np.arange(spare) + 0.5) * len(runs) / max(spare, 1)).astype(int)
     return np.concatenate([runs[index] for index in sorted(richest.union(spread.tolist()))])
@@ -54,13 +57,10 @@ def choose_slices(counts: np.ndarray, most: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Training:
-    variants: list[ReadSlices]
-    clean: ReadSlices  # what classes are found on, where there are no labels
+    material: Material
     labels: Labels | None
-    slices: np.ndarray
-    depth: int
     classes: list[model_card.LabelClass]
-    trained_on: dict
+    course: dict[str, Any]
     folder: Path
     checkpoints: Path
     permit: Permit
@@ -71,10 +71,10 @@ class _Training:
         parts = [run[part] for run in runs for part in batches(len(run), 32)]
         return np.concatenate([read(slice(int(part[0]), int(part[-1]) + 1)) for part in parts])
 
-    def _check_fit(self, labels: np.ndarray) -> bool:
+    def _check_fit(self, labels: np.ndarray, clean: np.ndarray) -> bool:
         """Refuse labels that fit the volume better another way round. Tell whether they fit poorly."""
         step = -(-len(labels) // 8)
-        labels, slices = labels[::step], smoothed(self._read(self.clean, self.slices[::step]), 1)
+        labels, slices = labels[::step], smoothed(clean[::step], 1)
         turned = {
             "y reversed": labels[:, ::-1],
             "x reversed": labels[..., ::-1],
@@ -90,102 +90,116 @@ class _Training:
                 )
         return given > 0.8
 
+    def _examples(self, halo: int) -> tuple["Examples", bool]:
+        from tomo4d.models.examples import UNLABELLED, Examples, rows_around
+
+        material, classes = self.material, len(self.classes)
+        (depth, *plane), mixed = material.shape, False
+        counts = self.labels.counts if self.labels else np.ones((depth, 1))
+        room = VOXELS // (plane[0] * plane[1] * (len(material.variants) + 1))
+        chosen = choose_slices(counts, room, halo)
+        rows = rows_around(chosen, halo, depth)
+        clean, own = self._read(material.clean, rows), np.searchsorted(rows, chosen)
+        labels = np.full(clean.shape, UNLABELLED, np.uint8)
+        if self.labels:
+            painted = self.labels.read(chosen, UNLABELLED)
+            mixed = self._check_fit(painted, clean[own])
+            labels[own] = grown(clean[own], painted, classes)
+        else:
+            labels[own] = grey_levels.label_by_level(clean[own], classes)
+            if len(np.unique(labels[own])) < classes:
+                raise InputError(
+                    f"The volume does not have {classes} grey levels. Ask for fewer --classes."
+                )
+        if not material.variants:
+            noise = grey_levels.noise_level(clean[own])
+            return Examples(clean[None], clean, labels, rows, classes, noise), mixed
+        volumes = np.empty((len(material.variants), *clean.shape), np.float32)
+        for volume, variant in zip(volumes, material.variants, strict=True):
+            volume[...] = self._read(variant, rows)
+        return Examples(volumes, clean, labels, rows, classes), mixed
+
+    def _synthetic(self, real: "Examples") -> "Examples":
+        from tomo4d.models.examples import Examples
+
+        clean, labels = synthetic_sample(real.clean, real.labels, real.classes, self.course["seed"])
+        rows, scanned = np.arange(len(clean)), self.material.scanned
+        if scanned:
+            return Examples(scanned(clean)[None], clean, labels, rows, real.classes)
+        noise = 2 * grey_levels.noise_level(real.volumes[0])
+        return Examples(clean[None], clean, labels, rows, real.classes, noise)
+
     def __call__(self) -> Done:
         from tomo4d.io.model_weights import CheckpointFile, save_model
-        from tomo4d.models import segmentation_lesson as lesson
+        from tomo4d.models.segmentation import NETWORKS, Course, train_segmenter
 
-        windows = lesson.windows_around(self.slices, self.depth)
-        needed, mixed = np.unique(windows), False
-        if self.labels:
-            labels = self.labels.read(self.slices, lesson.UNLABELLED)
-            mixed = self._check_fit(labels)
-        else:
-            labels = label_by_level(self._read(self.clean, self.slices), len(self.classes))
-            if len(np.unique(labels)) < len(self.classes):
-                raise InputError(
-                    f"The volume does not have {len(self.classes)} grey levels. Ask for fewer"
-                    " --classes."
-                )
-        volumes = np.empty((len(self.variants), len(needed), *labels.shape[1:]), np.float32)
-        for volume, variant in zip(volumes, self.variants, strict=True):
-            volume[...] = self._read(variant, needed)
-        trained = lesson.train_segmenter(
-            lesson.Examples(volumes, np.searchsorted(needed, windows), labels, len(self.classes)),
-            self.trained_on["steps"],
-            self.trained_on["seed"],
+        course = Course(**self.course)
+        examples, mixed = self._examples(NETWORKS[course.network].halo)
+        trained = train_segmenter(
+            examples,
+            course,
             device.current(),
-            lambda attempt: CheckpointFile(self.checkpoints / f"{attempt}.safetensors"),
+            self._synthetic(examples) if course.pretrain else None,
+            lambda name: CheckpointFile(self.checkpoints / f"{name}.safetensors"),
             self.permit.report,
         )
-        level = sample_level(volumes[0, :: -(-len(needed) // 8)])
-        card = model_card.ModelCard(
-            architecture=model_card.Architecture(widths=trained.network.widths),
-            preprocessing=model_card.Preprocessing(offset=trained.offset, scale=trained.scale),
-            classes=self.classes,
-            trained_on=model_card.TrainedOn(
-                **self.trained_on, sample_level=level, training_iou=trained.iou.round(4).tolist()
+        network, (offset, scale) = trained.network, examples.grey_scale
+        trained_on = model_card.TrainedOn(
+            **self.material.conditions.model_dump(),
+            scan=self.material.name,
+            labels=self.labels.volume.path.name if self.labels else "found by attenuation",
+            sample_level=grey_levels.sample_level(
+                examples.volumes[0, :: -(-len(examples.rows) // 8)]
             ),
+            steps=course.steps or NETWORKS[course.network].steps,
+            pretrain=course.pretrain,
+            seed=course.seed,
+            training_iou=trained.iou.round(4).tolist(),
+            symbol_counts=trained.symbol_counts.tolist(),
         )
-        files = save_model(self.folder, trained.network, card)
+        card = model_card.ModelCard(
+            architecture=model_card.Architecture.model_validate(
+                {"name": course.network, "widths": network.widths, "denoises": network.denoises}
+            ),
+            preprocessing=model_card.Preprocessing(offset=offset, scale=scale),
+            classes=self.classes,
+            trained_on=trained_on,
+        )
+        files = save_model(self.folder, network, card)
         shutil.rmtree(self.checkpoints.parent, ignore_errors=True)
         return Done({"lost": trained.lost, "mixed": mixed}, files[:1])
 
 
-def train(run: LabelledRun) -> None:
-    settings, labelling, grid, series = run.settings, run.labelling, run.plan.grid, run.plan.series
-    if settings.model:
-        return
-    plane = grid.shape[1] * grid.shape[2]
-    on_reference = run.reference if settings.labels_frame is None else None
-    part, number = (
-        (on_reference, 0)
-        if on_reference
-        else (run.volumes, settings.labels_frame or series.chosen[0])
-    )
-    assert part.image
-    clean: ReadSlices = partial(part.image.read, part.series.chosen.index(number))
-    variants, subsets = [clean], []
-    if on_reference:
-        most = int(
-            np.clip(_VOXELS // (plane * min(grid.shape[0], 64)), _FEWEST_VARIANTS, _MOST_VARIANTS)
-        )
-        period = np.pi if series.offset_axis is None else 2 * np.pi
-        subsets = thinnings(part.series.angles(0), series.angles(0), most, period)
-        variants = [recipe(run, part, 0, subset).slices for subset in subsets]
-    counts = labelling.labels.counts if labelling.labels else np.ones((grid.shape[0], 1))
-    alike = conditions(settings, run.plan, upsampling(run, series.projections))
-    trained_on = alike.model_dump() | {"steps": settings.steps, "seed": settings.seed}
-    key = digest(
-        VERSION,
-        part.keys[number],
-        subsets,
-        labelling.labels.key if labelling.labels else settings.classes,
-        trained_on,
-    )
-    trained_on |= {
-        "scan": part.series.scans[part.series.frames[number].scan].path.name,
-        "labels": Path(settings.labels or "found by attenuation").name,
-    }
-    labelling.model, labelling.model_key = run.out / "model", key
+def train(
+    run: Labelled, material: Material, folder: Path, prepare: Callable[[], None] = lambda: None
+) -> None:
+    """`prepare` is called first, unless the model is there already."""
+    labelling = run.labelling
+    course = run.settings.model_dump(include={"network", "steps", "seed", "pretrain"})
+    classes = labelling.labels.key if labelling.labels else len(labelling.classes)
+    key = digest(VERSION, material.key, material.conditions.model_dump(), classes, course)
+    checkpoints = run.runner.workspace.private / "checkpoints" / key
     work = _Training(
-        variants,
-        clean,
+        material,
         labelling.labels,
-        choose_slices(counts, _VOXELS // (plane * len(variants))),
-        grid.shape[0],
         labelling.classes,
-        trained_on,
-        labelling.model,
-        run.runner.workspace.private / "checkpoints" / key,
+        course,
+        folder,
+        checkpoints,
         run.runner.permit,
     )
-    blocks = [Block("model", key, work)]
-    if not (labelling.model / model_card.CARD).exists():
+    blocks, labelling.model = [Block("model", key, work)], folder
+    if not (folder / model_card.CARD).exists():
         run.runner.workspace.forget("train", "model")
-    if on_reference and run.runner.pending("train", blocks):
-        unpack(run, part, [0])
+    if run.runner.pending("train", blocks):
+        if course["network"].endswith("denseuseg") and run.runner.workers.resources.device == "cpu":
+            run.warn(
+                f"A step of {course['network']} takes minutes on a CPU. --network"
+                f" {course['network']}-narrow trains there."
+            )
+        prepare()
     (result,) = run.runner.run("train", blocks)
-    model_card.rename_classes(labelling.model, labelling.classes)
+    model_card.rename_classes(folder, labelling.classes)
     if result["mixed"]:
         run.warn(
             "The labelled classes have much the same grey levels. If you painted only parts of "

@@ -32,8 +32,10 @@ class Corrections:
     air_level: float = 0.0
     tilt: float = 0.0  # columns that the axis moves per row
 
-    def clean(self, recorded: Recorded, xp: ModuleType) -> tuple[Array, dict[str, int]]:
-        """The unbinned (row, projection, column) stack with bad pixels mended, and how many were."""
+    def clean(
+        self, recorded: Recorded, xp: ModuleType, counted: slice = slice(None)
+    ) -> tuple[Array, dict[str, int]]:
+        """The unbinned (row, projection, column) stack, mended, and the faults in its `counted` rows."""
         stack = xp.asarray(recorded.values).swapaxes(0, 1)
         if recorded.mixture is not None:
             dark, flats = xp.asarray(recorded.dark), xp.asarray(recorded.flats)
@@ -50,7 +52,8 @@ class Corrections:
             stack = stack.astype(xp.float32, order="C")
             found = {"dead": xp.flatnonzero(~xp.isfinite(stack))}
             flat_field.interpolate_over(stack, found["dead"], empty=0.0)
-        first, stop = (row * stack[0].size for row in recorded.keep.indices(len(stack))[:2])
+        rows = range(len(stack))[recorded.keep][counted]
+        first, stop = rows.start * stack[0].size, rows.stop * stack[0].size
         counts = {kind: int(((at >= first) & (at < stop)).sum()) for kind, at in found.items()}
         return stack[recorded.keep], counts
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.kernels.arrays import Array, namespace
+from tomo4d.kernels.shifts import moved
 
 _SMALLEST_LEVEL = 0.005  # line integral; anything less is left as it is
 
@@ -61,11 +62,5 @@ def overlap_weights(columns: int, center: float) -> np.ndarray:
 
 def shift_rows(sinograms: Array, shifts: np.ndarray) -> None:
     """Move each sinogram left by its shift, in place, by cubic interpolation."""
-    xp, columns = namespace(sinograms), sinograms.shape[2]
     for sinogram, shift in zip(sinograms, shifts, strict=True):
-        whole = int(np.floor(shift))
-        f = float(shift - whole)
-        weights = [-f * (1 - f) ** 2, 2 - 5 * f**2 + 3 * f**3, f + 4 * f**2 - 3 * f**3, f**3 - f**2]
-        source = np.clip(np.arange(-1, columns + 2) + whole, 0, columns - 1)
-        padded = sinogram.take(xp.asarray(source), axis=1)
-        sinogram[...] = sum(w / 2 * padded[:, tap : tap + columns] for tap, w in enumerate(weights))
+        sinogram[...] = moved(sinogram, -shift, 1)

@@ -1,0 +1,164 @@
+"""`evaluate`: labels or volumes against the truth, a few slices at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tomo4d.errors import InputError
+from tomo4d.io.labels import count_labels
+from tomo4d.io.store import attributes_of
+from tomo4d.io.volumes import Volume, open_volumes
+from tomo4d.io.workspace import Workspace
+from tomo4d.jobs.stages import Location
+from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
+from tomo4d.settings.volumes import EvaluateSettings
+
+Scores = dict[str, dict[str, Any]]
+_READ_VOXELS = 1 << 22
+_BASELINE = "copying the baseline"
+_LABELS = {"each time point on its own": "labels/segmentation", "refined in time": "labels/refined"}
+_VOLUMES = {"volumes": ".", "denoised": "denoised"}
+
+
+def evaluate(result: Location | Sequence[Location], truth: Location, **settings: Any) -> Scores:
+    """The scores of an OUT folder, or of labels or volumes, by name."""
+    return evaluate_job(EvaluateSettings.checked({"volumes": result, "truth": truth, **settings}))
+
+
+def evaluate_job(settings: EvaluateSettings) -> Scores:
+    truth = open_volumes([settings.truth])
+    candidates, names = _candidates(settings.volumes, truth[0].dtype.kind == "f")
+    candidates = {
+        name: _matched(found, truth, settings.frame) for name, found in candidates.items()
+    }
+    if settings.baseline:
+        copied = _matched(open_volumes([settings.baseline]), truth[:1], None) * len(truth)
+        candidates = {_BASELINE: copied, **candidates}
+    if truth[0].dtype.kind == "f":
+        return {
+            name: _errors(found, truth, candidates.get(_BASELINE))
+            for name, found in candidates.items()
+        }
+    return {
+        name: _overlaps(found, truth, candidates.get(_BASELINE), settings.unlabelled, names)
+        for name, found in candidates.items()
+    }
+
+
+def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume]], dict[str, str]]:
+    out = Path(locations[0]).expanduser()
+    if len(locations) > 1 or not (out / "run.json").is_file():
+        return {"given": open_volumes(locations)}, {}
+    manifest, images = Workspace(out).manifest(), out / "volumes.ome.zarr"
+    if not manifest["complete"]:
+        raise InputError(f"{out} holds no finished run. Repeat its command to finish it.")
+    if not (grey or "classes" in manifest):
+        raise InputError(f"{out} has no labels. To score its volumes, give a truth of floats.")
+    stored = {".", *manifest.get("further_images", []), *_LABELS.values()}
+    parts = {name: part for name, part in (_VOLUMES if grey else _LABELS).items() if part in stored}
+    names = attributes_of(images / "labels/refined").get("tomo4d", {}).get("classes", {})
+    return {name: open_volumes([str(images / part)]) for name, part in parts.items()}, names
+
+
+def _matched(found: list[Volume], truth: list[Volume], frame: int | None) -> list[Volume]:
+    chosen = found if frame is None else found[frame : frame + 1]
+    if len(chosen) != len(truth) or found[0].shape != truth[0].shape:
+        raise InputError(
+            f"{found[0].path} has shape {(len(found), *found[0].shape)}, but the truth has"
+            f" {(len(truth), *truth[0].shape)} (t, z, y, x). --frame picks one time point."
+        )
+    return chosen
+
+
+def _slabs(
+    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The found and true values, and where the truth is not the baseline."""
+    depth, height, width = truth[0].shape
+    for t, volume in enumerate(truth):
+        for z in batches(depth, max(_READ_VOXELS // (height * width), 1)):
+            true = volume.read(z)
+            changed = true != baseline[t].read(z) if baseline else np.zeros(true.shape, bool)
+            yield found[t].read(z), true, changed
+
+
+def _errors(
+    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None
+) -> dict[str, Any]:
+    peak, squares, counts = 0.0, np.zeros(2), np.zeros(2)
+    for values, true, changed in _slabs(found, truth, baseline):
+        error = np.square(values - true, dtype=float)
+        peak = max(peak, float(true.max()))
+        squares += error.sum(), error[changed].sum()
+        counts += error.size, changed.sum()
+    whole, part = np.sqrt(squares / counts.clip(1)).tolist()
+    psnr = float(20 * np.log10(peak / whole)) if whole and peak else None
+    return {"psnr_db": psnr, "rms": whole, "rms_changed": part if counts[1] else None}
+
+
+def _overlaps(
+    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None, ignored: int | None,
+    names: dict[str, str],
+) -> dict[str, Any]:  # fmt: skip
+    pairs: Counter[tuple[int, int]] = Counter()
+    right = moved = slices = 0
+    for labels, true, changed in _slabs(found, truth, baseline):
+        painted = true.any(axis=(1, 2), keepdims=True)
+        known = painted & (true != ignored)
+        labels, true, changed = labels[known], true[known], changed[known]
+        if not true.size:
+            continue
+        values = sorted({*count_labels(labels, found[0].path), *count_labels(true, truth[0].path)})
+        counts = confusion(np.searchsorted(values, true), np.searchsorted(values, labels), len(values))
+        pairs.update({(values[i], values[j]): int(n) for (i, j), n in np.ndenumerate(counts) if n})
+        right, moved = right + int((labels == true)[changed].sum()), moved + int(changed.sum())
+        slices += int(painted.sum())
+    if not pairs:
+        raise InputError(f"{truth[0].path} has no labelled voxels.")
+    values = sorted({value for pair in pairs for value in pair})
+    counts = np.array([[pairs[true, given] for given in values] for true in values])
+    iou = dict(
+        zip(
+            (names.get(str(v), f"class {v}") for v in values),
+            class_iou(counts).tolist(),
+            strict=True,
+        )
+    )
+    return {
+        "mean_iou": float(class_iou(counts).mean()),
+        "iou": iou,
+        "dice": {name: 2 * value / (1 + value) for name, value in iou.items()},
+        "wrong_voxels": wrong_voxels(counts),
+        "changed_right": right / moved if moved else None,
+        "slices": slices,
+    }
+
+
+def as_table(scores: Scores) -> str:
+    rows = {name: _cells(row) for name, row in scores.items()}
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [
+        ["", *columns],
+        *([name, *(row.get(c, "") for c in columns)] for name, row in rows.items()),
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join(
+        name.ljust(first) + "".join(c.rjust(w + 2) for c, w in zip(cells, widths, strict=True))
+        for name, *cells in lines
+    )
+
+
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    if "rms" in row:
+        cells = {"PSNR, dB": (row["psnr_db"], ".2f"), "RMS error": (row["rms"], ".4g")}
+        cells["where changed"] = row["rms_changed"], ".4g"
+    else:
+        cells = {"mean IoU": (row["mean_iou"], ".3f")}
+        cells |= {f"{name} IoU": (value, ".3f") for name, value in row["iou"].items()}
+        cells["wrong voxels"] = row["wrong_voxels"], ","
+        cells["changed right"] = row["changed_right"], ".1%"
+    return {name: format(value, form) for name, (value, form) in cells.items() if value is not None}

@@ -1,0 +1,66 @@
+"""What every staged job does: hold OUT, run its stages, and keep run.json true."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tomo4d.cluster.workers import Workers
+from tomo4d.io.scans.opening import angle_range
+from tomo4d.io.workspace import Workspace
+from tomo4d.jobs import manifest
+from tomo4d.jobs.catalogue import CallStage
+from tomo4d.settings.base import Settings
+from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.run import Work
+
+Location = str | Path
+Stages = dict[str, Callable[[Any], None]]
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
+_PATHS = (
+    *("scans", "reference", "flats", "darks", "angles", "reference_angles"),
+    *("volumes", "clean", "confidence", "labels", "model", "out", "scratch", "site"),
+)
+
+
+def absolute(settings: SomeSettings) -> SomeSettings:
+    """Paths that mean the same on a worker, and to a later run from another folder."""
+
+    def resolved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolved(item) for item in value]
+        return value if angle_range(value) else str(Path(value).expanduser().absolute())
+
+    return settings.model_copy(
+        update={n: resolved(v) for n in _PATHS if (v := getattr(settings, n, None))}
+    )
+
+
+@contextmanager
+def holding(settings: Any, described: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Start the workers and lock OUT. It yields the fields that every `Work` has."""
+    workspace = Workspace(Path(settings.out))
+    manifest.check_fits(workspace.root, workspace.manifest(), described)
+    with closing(Workers(settings)) as workers, workspace.locked() as permit:
+        stored = workspace.manifest()
+        manifest.check_fits(workspace.root, stored, described)
+        if "volumes_started" in stored:  # The write grid is fixed once there are shards.
+            described["grid"]["slab_depth"] = stored["grid"]["slab_depth"]
+        described["device"] = workers.resources.device
+        runner = Runner(workspace, Permit(permit), workers)
+        yield {"settings": settings, "runner": runner, "manifest": described, "earlier": stored}
+
+
+def finish(work: Work, stages: Stages, call: CallStage) -> Path:
+    workspace, record, start = work.runner.workspace, work.manifest, time.perf_counter()
+    work.note(f"Computing on {work.runner.workers.resources.description}.")
+    record["timings"] = work.runner.timings
+    for name, stage in stages.items():
+        if "volumes_started" in record:
+            workspace.write_manifest(record)
+        call(name, partial(stage, work))
+    record |= {"complete": True, "seconds": round(time.perf_counter() - start, 2)}
+    workspace.write_manifest(record)
+    return work.out

@@ -1,0 +1,124 @@
+"""`train`, `segment` and `refine`: the labelling stages, on volumes that were made elsewhere."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tomo4d.errors import InputError
+from tomo4d.io.model_card import Conditions, model_folder, read_card
+from tomo4d.io.volumes import Volume, open_volumes
+from tomo4d.io.workspace import Workspace
+from tomo4d.jobs import manifest
+from tomo4d.jobs.catalogue import CallStage, directly
+from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
+from tomo4d.settings.volumes import RefineSettings, SegmentSettings, TrainSettings, VolumeSettings
+from tomo4d.tasks import importing, summarise
+from tomo4d.tasks import refine as refinement
+from tomo4d.tasks import segment as segmentation
+from tomo4d.tasks.importing import VolumeRun
+from tomo4d.tasks.labelling import Labelling, check_refinement, plan_labelling
+from tomo4d.tasks.run import Stored
+
+Locations = Location | Sequence[Location]
+_IN_TIME: Stages = {
+    "refine": refinement.refine,
+    "measure": summarise.measure,
+    "report": summarise.report,
+}
+TRAIN: Stages = {"train": importing.train}
+SEGMENT: Stages = {
+    "check": importing.check_model,
+    "import": importing.copy_volumes,
+    "train": importing.train,
+    "segment": segmentation.segment,
+    **_IN_TIME,
+}
+REFINE: Stages = {"classes": importing.find_classes, "import": importing.copy_labels, **_IN_TIME}
+
+
+def train(volume: Locations, labels: Location, out: Location, **settings: Any) -> Path:
+    """A model in `out`. The settings are the command's options, with underscores."""
+    given = {"volumes": volume, "labels": labels, "out": out, **settings}
+    return train_job(TrainSettings.checked(given))
+
+
+def segment(volumes: Locations, out: Location, **settings: Any) -> Path:
+    """Labels and curves for volumes, one for each time point."""
+    return segment_job(SegmentSettings.checked({"volumes": volumes, "out": out, **settings}))
+
+
+def refine(labels: Locations, out: Location, **settings: Any) -> Path:
+    """Labels from any program, made consistent in time."""
+    return refine_job(RefineSettings.checked({"volumes": labels, "out": out, **settings}))
+
+
+def train_job(settings: TrainSettings, call: CallStage = directly) -> Path:
+    settings = absolute(settings)
+    volumes = _opened(settings)
+    clean = _beside(volumes[:1], settings.clean, "--clean")
+    return _run("train", settings, volumes, clean, _labelling(settings, volumes), TRAIN, call)
+
+
+def segment_job(settings: SegmentSettings, call: CallStage = directly) -> Path:
+    settings = absolute(settings)
+    volumes = _opened(settings)
+    return _run("segment", settings, volumes, [], _labelling(settings, volumes), SEGMENT, call)
+
+
+def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
+    settings = absolute(settings)
+    ours = Path(settings.volumes[0]) / "volumes.ome.zarr"
+    if (ours / "confidence").is_dir():
+        parts = {
+            "volumes": [str(ours / "labels/segmentation")],
+            "confidence": str(ours / "confidence"),
+        }
+        settings = settings.model_copy(update=parts)
+    volumes, model = _opened(settings), model_folder(settings.model) if settings.model else None
+    check_refinement(settings.refine, read_card(model) if model else None)
+    confidence = _beside(volumes, settings.confidence, "--confidence")
+    return _run("refine", settings, volumes, confidence, Labelling([], model=model), REFINE, call)
+
+
+def _opened(settings: VolumeSettings) -> list[Volume]:
+    """A glob or folder never picks up the labels, or another input with a role of its own."""
+    out = Path(settings.out).resolve()
+    Workspace(out).manifest()
+    others = [getattr(settings, name, None) for name in ("labels", "clean", "confidence")]
+    skip = {Path(other).resolve() for other in others if other and "::" not in other}
+    volumes = open_volumes(settings.volumes, skip=frozenset({*skip, out}))
+    if inside := [v.path for v in volumes if v.path.resolve().is_relative_to(out)]:
+        raise InputError(
+            f"{inside[0]} is inside {out}, which would be rewritten. Choose another OUT."
+        )
+    return volumes
+
+
+def _beside(volumes: list[Volume], location: str | None, option: str) -> list[Volume]:
+    found = open_volumes([location], volumes[0].shape) if location else []
+    if found and (len(found), *found[0].shape) != (len(volumes), *volumes[0].shape):
+        raise InputError(
+            f"{option} has shape {(len(found), *found[0].shape)}, but"
+            f" {(len(volumes), *volumes[0].shape)} is needed (t, z, y, x)."
+        )
+    return found
+
+
+def _labelling(settings: TrainSettings | SegmentSettings, volumes: list[Volume]) -> Labelling:
+    if settings.labels and len(volumes) > 1 and settings.labels_frame is None:
+        raise InputError(
+            f"There are {len(volumes)} time points. Say which was painted, with --labels-frame T."
+        )
+    alike = Conditions(voxel_size_mm=settings.pixel_size and settings.pixel_size / 1000)
+    return plan_labelling(settings, volumes[0].shape, range(len(volumes)), alike)
+
+
+def _run(
+    job: str, settings: VolumeSettings, volumes: list[Volume], beside: list[Volume],
+    labelling: Labelling, stages: Stages, call: CallStage,
+) -> Path:  # fmt: skip
+    with holding(settings, manifest.describe_volumes(job, settings, volumes)) as held:
+        run = VolumeRun(**held, volumes=Stored(), labelling=labelling, given=volumes, beside=beside)
+        count, shape = len(volumes), " × ".join(map(str, volumes[0].shape))
+        run.note(f"Read {count} time point{'s' * (count > 1)} of {shape} voxels (z, y, x).")
+        return finish(run, stages, call)

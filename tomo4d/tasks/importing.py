@@ -1,0 +1,154 @@
+"""The stages that take in volumes and labels which were made elsewhere."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+
+import numpy as np
+
+from tomo4d.errors import InputError
+from tomo4d.io.files import digest
+from tomo4d.io.labels import check_classes, count_labels
+from tomo4d.io.model_card import Conditions, read_card
+from tomo4d.io.store import Image
+from tomo4d.io.volumes import Volume
+from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.refine import agreement
+from tomo4d.tasks import segment
+from tomo4d.tasks import train as training
+from tomo4d.tasks.blocks import Block, Done
+from tomo4d.tasks.labelling import Labelled, named_classes
+
+VERSION = 1
+
+
+@dataclass(kw_only=True)
+class VolumeRun(Labelled):
+    given: list[Volume]
+    beside: list[Volume]  # `train`'s clean volume, or `refine`'s confidences
+
+
+def _grey(volume: Volume, z: slice) -> np.ndarray:
+    """Programs write NaN outside the field of view."""
+    return np.nan_to_num(volume.read(z).astype(np.float32), copy=False, posinf=0, neginf=0)
+
+
+def check_model(run: VolumeRun) -> None:
+    ends = {t: run.given[t] for t in (0, len(run.given) - 1)}
+    readers = {t: (volume.key, partial(_grey, volume)) for t, volume in ends.items()}
+    segment.check_model(run, readers, run.given[0].shape[0])
+
+
+def train(run: VolumeRun) -> None:
+    settings, own_job = run.settings, run.manifest["job"] == "train"
+    if run.labelling.model:
+        return
+    volume = run.given[settings.labels_frame or 0]
+    material = training.Material(
+        [partial(_grey, volume)] if run.beside else [],
+        partial(_grey, (run.beside or [volume])[0]),
+        volume.shape,
+        volume.path.name,
+        digest([part.key for part in (volume, *run.beside)]),
+        Conditions(voxel_size_mm=settings.pixel_size and settings.pixel_size / 1000),
+    )
+    run.begin_writing()
+    training.train(run, material, run.out if own_job else run.out / "model")
+
+
+def _create_image(run: VolumeRun, dtype: str) -> Image:
+    grid, size = run.manifest["grid"], run.settings.pixel_size
+    run.begin_writing()
+    run.volumes.keys = {t: digest(VERSION, volume.key) for t, volume in enumerate(run.given)}
+    run.volumes.image = Image(
+        run.out / "volumes.ome.zarr",
+        tuple(grid["shape"]),
+        grid["slab_depth"],
+        (1.0, *[size or 1.0] * 3),
+        (0.0,) * 4,
+        (None, "micrometer" if size else None),
+        dtype,
+    )
+    run.image.create({"value_unit": run.manifest["value_unit"], "frames": run.manifest["frames"]})
+    return run.image
+
+
+def _memory(image: Image) -> int:
+    return 20 * (image.depth + 2) * image.shape[2] * image.shape[3]
+
+
+def copy_volumes(run: VolumeRun) -> None:
+    image = _create_image(run, "float32")
+    blocks = [
+        Block(f"{t}-{index}", run.volumes.keys[t], partial(_copy_slab, volume, image, t, index))
+        for t, volume in enumerate(run.given)
+        for index in range(len(image.slabs))
+    ]
+    run.runner.run("import", blocks, _memory(image))
+
+
+def _copy_slab(volume: Volume, image: Image, t: int, index: int) -> Done:
+    levels = image.pyramid(_grey(volume, image.slabs[index]))
+    return Done({}, image.write_slab(t, index, list(levels)))
+
+
+def find_classes(run: VolumeRun) -> None:
+    blocks = [Block(str(t), v.key, partial(_values, v)) for t, v in enumerate(run.given)]
+    values = sorted({value for r in run.runner.run("classes", blocks) for value in r["values"]})
+    known = {value: f"class {value}" for value in values}
+    if run.labelling.model:
+        known = {item.value: item.name for item in read_card(run.labelling.model).classes}
+        if foreign := sorted(set(values) - set(known)):
+            raise InputError(f"The labels have the values {foreign}, which the model has not.")
+    check_classes(len(known), run.given[0].path)
+    run.labelling.classes = named_classes(known, run.settings.class_names)
+
+
+def _values(volume: Volume) -> Done:
+    found = (count_labels(volume.read(z), volume.path) for z in batches(volume.shape[0], 8))
+    return Done({"values": sorted(set().union(*found))}, [])
+
+
+def copy_labels(run: VolumeRun) -> None:
+    """With no grey values to show, the labels are the base image too."""
+    values = run.labelling.values
+    images = (
+        _create_image(run, values.dtype.name),
+        run.create_label_image("segmentation"),
+        run.create_further(run.confidence_image, "percent"),
+    )
+    sources = list(zip_longest(run.given, run.beside))
+    run.labelling.keys = [
+        digest(key, values, sure and sure.key)
+        for key, (_, sure) in zip(run.volumes.keys.values(), sources, strict=True)
+    ]
+    blocks = [
+        Block(f"{t}-{index}", key, partial(_copy_labels, *sources[t], images, values, t, index))
+        for t, key in enumerate(run.labelling.keys)
+        for index in range(len(run.image.slabs))
+    ]
+    segment.keep_counts(run, run.runner.run("import", blocks, _memory(run.image)))
+
+
+def _copy_labels(
+    volume: Volume, sure: Volume | None, images: tuple[Image, ...], values: np.ndarray, t: int,
+    index: int,
+) -> Done:  # fmt: skip
+    slab = images[0].slabs[index]
+    first = max(slab.start - 1, 0)
+    around = volume.read(slice(first, slab.stop + 1)).astype(values.dtype)
+    own = slice(slab.start - first, slab.stop - first)
+    labels, confidence = around[own], _percent(sure, slab) if sure else agreement(around)[own]
+    files = [
+        file
+        for image, content in zip(images, (labels, labels, confidence), strict=True)
+        for file in image.write_slab(t, index, list(image.pyramid(content)))
+    ]
+    return Done({"counts": [int(np.count_nonzero(labels == value)) for value in values]}, files)
+
+
+def _percent(sure: Volume, slab: slice) -> np.ndarray:
+    percent = np.ceil(_grey(sure, slab) * (100 if sure.dtype.kind == "f" else 1) - 1e-3)
+    if percent.min() < 0 or percent.max() > 100:
+        raise InputError(f"{sure.path} must hold probabilities: floats to 1, or integers to 100.")
+    return percent.astype(np.uint8)

@@ -1,21 +1,20 @@
 import json
+import logging
 import os
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import closing
 from typing import get_args
-from unittest import mock
 
 import hdf5plugin
 import numpy as np
 import psutil
 import pytest
-from distributed import LocalCluster
 
 import tomo4d
 from tests.conftest import STEPS
+from tests.facility import dask_cluster, listening, unanswered_address
 from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
 from tests.test_outputs import IMAGES
 from tomo4d.cli import main
@@ -36,6 +35,10 @@ def python(*arguments, **environment):
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
+    # `main` takes these over, which would hide later tests' messages from caplog.
+    for name in "handlers", "propagate":
+        monkeypatch.setattr(logger := logging.getLogger("tomo4d"), name, getattr(logger, name))
+
     def run(line):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["tomo4d", *line.split()])
@@ -187,9 +190,8 @@ def test_a_flow_has_a_task_for_each_stage_and_a_typed_form(pin, tmp_path):
 
 
 def test_an_unreachable_prefect_server_is_a_clear_error(tmp_path):
-    with socket.socket() as taken:  # Bound but not listening, so nothing else can answer there.
-        taken.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{taken.getsockname()[1]}/api"
+    with unanswered_address() as address:
+        url = f"http://{address}/api"
         scan = write_nxtomo(tmp_path / "s.nxs")
         done = python(
             "-m",
@@ -222,25 +224,16 @@ def test_an_interrupted_run_resumes_to_the_same_result(pin, labelled, tmp_path, 
 
 
 def test_the_local_cluster_listens_on_loopback_only():
-    with closing(DaskExecutor("local", "cpu")):
-        listening = {
-            c.laddr.ip for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN
-        }
-    assert listening == {"127.0.0.1"}
+    with closing(DaskExecutor("local")):
+        assert listening(psutil.Process()) == {"127.0.0.1"}
 
 
-@mock.patch.dict(os.environ)  # Dask leaves OMP_NUM_THREADS=1 behind when it starts processes.
 def test_worker_processes_read_plugin_compression_and_agree(tmp_path):
     degrees = np.arange(90) * 6.0
     images = counts(degrees, rows=70, seed=0)
     packed = write_nxtomo(
         tmp_path / "s.nxs", images, degrees, chunks=(1, 70, 128), **hdf5plugin.Bitshuffle()
     )
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, protocol="tcp://", **loopback) as cluster:
+    with dask_cluster() as cluster:
         found = rebuilt(packed, cluster=cluster.scheduler_address)
     assert np.array_equal(found, rebuilt(write_nxtomo(tmp_path / "plain.nxs", images, degrees)))

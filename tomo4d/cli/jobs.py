@@ -34,15 +34,24 @@ def runner(name: str, prefect: bool | None) -> Iterator[Callable[[Any], Path]]:
         yield JOBS[name].start
 
 
-def _command(job: Job) -> click.Command:
-    def invoke(settings: Any, prefect: bool | None) -> None:
-        with runner(job.name, prefect) as start:
-            out = start(settings)
-        report = out / "report.html"
-        click.echo(f"Done. Open {report}" if report.exists() else f"Done. Wrote {out}")
-
-    invoke.__name__, invoke.__doc__ = job.name, job.help
-    return command(job.settings, PREFECT)(invoke)
+def carry_out(job: Job, settings: Any, prefect: bool | None) -> None:
+    with runner(job.name, prefect) as start:
+        out = start(settings)
+    report = out / "report.html"
+    click.echo(f"Done. Open {report}" if report.exists() else f"Done. Wrote {out}")
 
 
-COMMANDS = [_command(job) for job in JOBS.values()]
+def for_each_job(action: Callable[..., None], *extra: click.Parameter) -> list[click.Command]:
+    """Commands that are named after the jobs, take their options, and call `action` with them."""
+
+    def made(job: Job) -> click.Command:
+        def invoke(settings: Any, **others: Any) -> None:
+            action(job, settings, **others)
+
+        invoke.__name__, invoke.__doc__ = job.name, job.help
+        return command(job.settings, PREFECT, *extra)(invoke)
+
+    return [made(job) for job in JOBS.values()]
+
+
+COMMANDS = for_each_job(carry_out)

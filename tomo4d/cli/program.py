@@ -7,13 +7,13 @@ import sys
 import click
 
 import tomo4d
-from tomo4d.cli import commands, jobs
-from tomo4d.errors import InputError
+from tomo4d.cli import commands, facility, jobs
+from tomo4d.errors import InputError, RunError
 
 cli = click.version_option(tomo4d.__version__, prog_name="tomo4d")(
     click.Group(
         "tomo4d",
-        [*commands.COMMANDS, *jobs.COMMANDS],
+        [*commands.COMMANDS, *jobs.COMMANDS, *facility.COMMANDS],
         help=tomo4d.__doc__,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
@@ -36,6 +36,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         cli(prog_name="tomo4d")
-    except (InputError, OSError) as error:
+    except (InputError, RunError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,5 +1,7 @@
 """The device as a worker sees it: which one there is, and running array code on it."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +18,8 @@ from tomo4d.kernels.arrays import device_namespace, limit_threads, thread_count
 
 Result = TypeVar("Result")
 _GPU_BYTES_PER_BLOCK = 12 << 30
+# Torch, cuFFT, the CUDA runtime and the system each have an error of their own for it.
+_NO_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.IGNORECASE)
 _current: ContextVar[str] = ContextVar("device", default="cpu")
 
 
@@ -34,6 +38,21 @@ def resolve(wanted: str) -> tuple[str, str]:
     if wanted == "cuda":
         raise InputError(f"--device cuda needs a GPU, but {why}.")
     return "cpu", f"the CPU ({why})"
+
+
+def gpu_count() -> int:
+    return int(device_namespace("cuda").cuda.runtime.getDeviceCount())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def release_gpu_memory() -> None:
+    """CuPy and torch each keep what they have freed, where the other cannot use it."""
+    device_namespace("cuda").get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def current() -> str:

@@ -1,40 +1,75 @@
 """The one interface that every engine offers, and the simplest engine."""
 
-from collections.abc import Callable
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import psutil
 
-from tomo4d.cluster import device
+from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import thread_count
 
+LOOPBACK = "127.0.0.1"
 
-class Resources(NamedTuple):
-    workers: int
-    threads: int  # of each worker
-    memory: int  # bytes, of each worker
-    device: str
-    description: str
+
+class Capacity(NamedTuple):
+    threads: int
+    memory: int  # bytes
 
 
 class Executor(Protocol):
-    resources: Resources
+    """An engine only lists its workers and calls one. `Workers` decides what runs where."""
 
-    def submit(self, work: Callable[[], Any]) -> Future[Any]: ...
+    losses: tuple[type[Exception], ...] = ()  # what a future raises if its worker died
+    patience: float = 60  # seconds to go without any worker
+
+    def ready(self) -> dict[str, Capacity]:
+        """The workers that can take work now, by name. It replaces lost ones if it can."""
+
+    def submit(self, work: Callable[[], Any], worker: str) -> Future[Any]: ...
 
     def close(self) -> None: ...
 
 
-class InProcess:
+def allotted(memory: int) -> int:
+    """Not every SLURM enforces what it gave a job, so the system may show the whole node."""
+    return min(memory, (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20) or memory)
+
+
+def require_extra(module: str, extra: str, option: str) -> None:
+    if not find_spec(module):
+        raise InputError(
+            f'{option} needs the `{extra}` extra. In a clone of tomo4d: pip install ".[{extra}]"'
+        )
+
+
+@contextmanager
+def keeping_signals() -> Iterator[None]:
+    """Ray and dask-jobqueue install handlers that turn an interruption into a silent exit."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+class InProcess(Executor):
     """One block at a time, with every thread. It spares a one-block stage a scheduler's start-up."""
 
-    def __init__(self, wanted_device: str) -> None:
-        memory = psutil.virtual_memory().total
-        self.resources = Resources(1, thread_count(), memory, *device.resolve(wanted_device))
+    def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(1, "tomo4d")
 
-    def submit(self, work: Callable[[], Any]) -> Future[Any]:
+    def ready(self) -> dict[str, Capacity]:
+        return {"this process": Capacity(thread_count(), allotted(psutil.virtual_memory().total))}
+
+    def submit(self, work: Callable[[], Any], worker: str) -> Future[Any]:
         return self._pool.submit(work)
 
     def close(self) -> None:

@@ -1,85 +1,115 @@
-"""Spreading a stage's blocks over an executor, within the workers' memory."""
+"""The workers that a job's settings ask for, whichever engine they belong to."""
 
+import logging
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from concurrent.futures import wait
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 from tomo4d.cluster import device
-from tomo4d.cluster.executor import Executor, InProcess
+from tomo4d.cluster.executor import Executor, InProcess, keeping_signals, require_extra
+from tomo4d.cluster.spreading import Spread, wait_for_workers
 from tomo4d.errors import InputError
+from tomo4d.io.config import read_site
 from tomo4d.settings.compute import ComputeSettings
 
-_USABLE_MEMORY = 0.7
-_TICK_SECONDS = 0.25
+log = logging.getLogger("tomo4d")
 
 
-@dataclass(frozen=True, repr=False)  # Dask names a task by its repr, which would list every image.
-class _OnWorker:
-    work: Callable[[], Any]
+class Resources(NamedTuple):
+    workers: int
+    threads: int  # of each worker
+    memory: int  # bytes, of each worker
     device: str
-    threads: int
-
-    def __call__(self) -> Any:
-        with device.working_on(self.device, self.threads):
-            try:
-                return self.work()
-            except InputError as error:  # Returned, since a scheduler would log it as a crash.
-                return error
+    description: str
 
 
 class Workers:
     def __init__(self, settings: ComputeSettings) -> None:
-        cluster, wanted_device = settings.cluster, settings.device
-        self._cluster, self._wanted_device = cluster, wanted_device
-        self._own = InProcess(wanted_device) if cluster == "local" else None
-        self._dask: Executor | None = None
-        self.resources = self._executor(blocks=1).resources
+        self._settings = settings
+        self._own: Executor | None = None
+        self._engine: Executor | None = None
+        if (settings.engine, settings.cluster) == ("dask", "local"):
+            self._own = InProcess()
+        else:
+            self._engine = self._start()
+        if settings.cluster == "slurm":  # It has been checked, and queues only once OUT is locked.
+            return
+        try:
+            self.resources  # noqa: B018  (a missing GPU is refused before OUT is touched)
+        except BaseException:
+            self.close()
+            raise
+
+    @keeping_signals()
+    def _start(self) -> Executor:
+        settings = self._settings
+        if settings.engine == "ray":
+            require_extra("ray", "ray", "--engine ray")
+            from tomo4d.cluster.ray_executor import RayExecutor
+
+            return RayExecutor(settings.cluster, settings.device)
+        if settings.cluster == "slurm":
+            require_extra("dask_jobqueue", "slurm", "--cluster slurm")
+            from tomo4d.cluster.slurm_executor import SlurmExecutor
+
+            return SlurmExecutor(read_site(settings.site))
+        from tomo4d.cluster.dask_executor import DaskExecutor
+
+        return DaskExecutor(settings.cluster, self._local_gpus())
+
+    def _local_gpus(self) -> int:
+        gpus = device.gpu_count() if self._own and self.resources.device == "cuda" else 0
+        if gpus > 1 and not find_spec("dask_cuda"):
+            log.warning(
+                'Only one of %d GPUs is used. For all of them: pip install "dask-cuda>=26.10", or'
+                " add --engine ray.",
+                gpus,
+            )
+            return 1
+        return gpus
 
     def _executor(self, blocks: int) -> Executor:
         if self._own and blocks == 1:
             return self._own
-        if not self._dask:
-            from tomo4d.cluster.dask_executor import DaskExecutor
+        self._engine = self._engine or self._start()
+        return self._engine
 
-            self._dask = DaskExecutor(self._cluster, self._wanted_device)
-        return self._dask
+    @cached_property
+    def resources(self) -> Resources:
+        """The least that any worker has. A GPU is used only if every worker has one."""
+        executor, found = self._executor(blocks=1), list[Any]()
+        while not found:  # Until one lives long enough to answer.
+            ready = wait_for_workers(executor, lambda: None)
+            ask = partial(_device_or_refusal, self._settings.device)
+            asked = {name: executor.submit(ask, name) for name in ready}
+            while wait(asked.values(), 1).not_done:
+                asked = {name: asked[name] for name in asked.keys() & executor.ready().keys()}
+            found = [
+                future.result()
+                for future in asked.values()
+                if not isinstance(future.exception(), executor.losses)
+            ]
+        if refusal := next((each for each in found if isinstance(each, InputError)), None):
+            raise refusal
+        threads, memory = map(min, zip(*ready.values(), strict=True))
+        return Resources(len(ready), threads, memory, *min(found))  # "cpu" sorts first.
 
     def run(
-        self,
-        works: Sequence[Callable[[], Any]],
-        memory_each: int,
-        tick: Callable[[], None],
-        stop: Callable[[], None],
+        self, works: Sequence[Callable[[], Any]], memory_each: int, tick: Callable[[], None]
     ) -> Generator[tuple[int, Any], None, None]:
-        """Yield each work's index and result as it ends. After a failure, `stop` asks the rest to end."""
+        """Yield each work's index and result as it ends. Work may be called again after a loss."""
         executor = self._executor(len(works))
-        has = executor.resources
-        fitting = max(int(_USABLE_MEMORY * has.memory / max(memory_each, 1)), 1)
-        at_once = min(has.threads, fitting, -(-len(works) // has.workers))
-        # Extra blocks keep the cores busy while others wait for the disk or the scheduler.
-        window = min(-(-3 * at_once // 2), fitting) * has.workers
-        waiting = enumerate(_OnWorker(work, has.device, has.threads // at_once) for work in works)
-        running: dict[Future[Any], int] = {}
-        try:
-            while True:
-                running |= {
-                    executor.submit(w): index for index, w in islice(waiting, window - len(running))
-                }
-                if not running:
-                    return
-                for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
-                    index, result = running.pop(future), future.result()
-                    if isinstance(result, InputError):
-                        raise result
-                    yield index, result
-                tick()
-        finally:
-            if running:  # Nothing may still be writing when OUT is unlocked.
-                stop()
-                wait(running)
+        return Spread(executor, works, memory_each, self.resources.device).results(tick)
 
     def close(self) -> None:
-        for executor in filter(None, (self._own, self._dask)):
+        for executor in filter(None, (self._own, self._engine)):
             executor.close()
+
+
+def _device_or_refusal(wanted: str) -> Any:
+    try:
+        return device.resolve(wanted)
+    except InputError as error:
+        return error

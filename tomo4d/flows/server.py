@@ -19,7 +19,7 @@ def prefect_api() -> Iterator[None]:
         os.environ.setdefault(f"PREFECT_LOGGING_LOGGERS_{logger}_PROPAGATE", "false")
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     if url := os.environ.get("PREFECT_API_URL"):
-        _check_reachable(url)
+        check_reachable(url)
         yield
         return
     with TemporaryDirectory(prefix="tomo4d-prefect-") as home:
@@ -35,12 +35,12 @@ def prefect_api() -> Iterator[None]:
                 try:
                     yield
                 finally:
-                    _send_what_is_queued()
+                    send_what_is_queued()
         finally:
             server.stop()
 
 
-def _send_what_is_queued() -> None:
+def send_what_is_queued() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -48,12 +48,21 @@ def _send_what_is_queued() -> None:
     EventsWorker.drain_all()
 
 
-def _check_reachable(url: str) -> None:
+def check_reachable(url: str) -> None:
+    from httpx import HTTPStatusError
     from prefect.client.orchestration import get_client
 
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
+        if failure := client.api_healthcheck():
             raise InputError(
-                f"The Prefect server at {url} cannot be reached ({error}). Start it, unset"
+                f"The Prefect server at {url} cannot be reached ({failure}). Start it, unset"
                 " PREFECT_API_URL, or add --no-prefect."
             )
+        try:
+            client.hello().raise_for_status()  # Unlike the health check, it needs the password.
+        except HTTPStatusError as error:
+            raise InputError(
+                f"The Prefect server at {url} answers {error.response.status_code}"
+                f" {error.response.reason_phrase}. If it has a password, set"
+                " PREFECT_API_AUTH_STRING=user:password."
+            ) from None

@@ -6,8 +6,11 @@ from typing import Any
 
 from prefect import Flow, flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment, flow_run
 
+from tomo4d.flows.reporting import publish, reported
 from tomo4d.jobs.catalogue import JOBS, Job
+from tomo4d.jobs.served import from_form
 
 
 def _as_task(name: str, stage: Callable[[], None]) -> None:
@@ -21,8 +24,14 @@ def _as_task(name: str, stage: Callable[[], None]) -> None:
 
 def _as_flow(job: Job) -> Flow[Any, Path]:
     def forward(settings: Any) -> Path:
-        return job.start(settings, _as_task)
+        if flow_run.parent_flow_run_id is None and deployment.id:
+            settings = from_form(settings)
+        with reported():
+            out = job.start(settings, _as_task)
+        publish(out)
+        return out
 
+    forward.__name__ = job.name  # A deployment finds it in this module by that name.
     forward.__annotations__["settings"] = job.settings  # Prefect makes the run form from it.
     return flow(name=f"tomo4d-{job.name}", description=job.help)(forward)
 

@@ -1,11 +1,13 @@
 """Settings in a YAML file."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tomo4d.errors import InputError
+from tomo4d.settings.site import Site
 
 MAX_BYTES = 1_000_000
 
@@ -52,3 +54,12 @@ def read_config(path: Path) -> dict[str, Any]:
     return {
         name: value for name, value in content.items() if value not in ("", "~", "null", "None")
     }
+
+
+def read_site(path: str | None) -> Site:
+    values = read_config(Path(path).expanduser()) if path else {}
+    try:
+        return Site.checked(values)
+    except InputError as error:  # These are keys in a file, not options.
+        keys = re.sub(r"(^|\. )--", r"\1", str(error))
+        raise InputError(f"In the site file {path}: {keys}") from None

@@ -1,5 +1,6 @@
 """Opening HDF5 files without blocking their writer, and without trusting their links."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +10,10 @@ import h5py
 import hdf5plugin  # noqa: F401  (registers the bitshuffle, LZ4, Blosc and Zstandard filters)
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, UnfinishedError
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx", ".nxs5", ".he5")
+_LOCKS = Path("/proc/locks")  # Reading it takes no lock, but it lists only this machine's.
 MAX_DEPTH = 16
 MAX_OBJECTS = 200_000
 # No chunk cache: HDF5 then reads only the wanted rows of an uncompressed chunk. The second way
@@ -33,9 +35,9 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         except OSError as error:
             errors.append(str(error))
             if "already open" not in errors[-1] and "flag" not in errors[-1]:
-                raise InputError(_why_unreadable(path, errors[0])) from None
+                raise _why_unreadable(path, errors[0]) from None
     else:
-        raise InputError(_why_unreadable(path, errors[0]))
+        raise _why_unreadable(path, errors[0])
     with file:
         try:
             yield file
@@ -43,12 +45,28 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
             raise InputError(f"{path} is damaged or still being written: {error}") from None
 
 
-def _why_unreadable(path: Path, error: str) -> str:
+def _why_unreadable(path: Path, error: str) -> InputError:
     if "already open" in error:
-        return f"{path} is still being written, or its writer did not close it."
+        return UnfinishedError(f"{path} is still being written, or its writer did not close it.")
     if "truncated" in error:
-        return f"{path} is cut off: it is still being written, or its copy did not finish."
-    return f"{path} cannot be read as HDF5: {error}"
+        return UnfinishedError(
+            f"{path} is cut off: it is still being written, or its copy did not finish."
+        )
+    return InputError(f"{path} cannot be read as HDF5: {error}")
+
+
+def has_writer(path: Path) -> bool:
+    """Newer files, and all SWMR ones, are marked while open. For older ones there is only the lock."""
+    status = path.stat()
+    held = f" {os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino} "
+    locks = _LOCKS.read_text().splitlines() if _LOCKS.exists() else []
+    if any(held in lock and " WRITE " in lock for lock in locks):
+        return True
+    try:
+        h5py.File(path, "r", locking=False).close()
+    except OSError as error:
+        return "already open for write" in str(error)
+    return False
 
 
 def require(group: h5py.Group, name: str) -> h5py.Dataset:

@@ -1,18 +1,33 @@
 """The OUT folder: its manifest, its lock, and the records that say which blocks are done."""
 
+import errno
+import os
+import re
+import socket
+import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, RunError
 from tomo4d.io.files import leftovers, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "tomo4d-run", 1
+_LOCK_SECONDS = 1  # `status` holds the lock for an instant.
+_WRITER_SECONDS = 600
+# By its words, since TensorStore raises ValueError, and NumPy only counts what it could not write.
+_DISK_FULL = re.compile(
+    rf"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}|\d+ requested and \d+ written"
+)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return bool(_DISK_FULL.search(str(error)))
 
 
 @dataclass(frozen=True)
@@ -22,6 +37,11 @@ class Workspace:
     @property
     def private(self) -> Path:
         return self.root / ".tomo4d"
+
+    @property
+    def slurm(self) -> Path:
+        """Where `submit` keeps its script, its job's number and the logs."""
+        return self.private / "slurm"
 
     def manifest(self) -> dict[str, Any]:
         """The content of run.json; empty for a new OUT, and an error for a folder that is not ours."""
@@ -45,20 +65,90 @@ class Workspace:
         self.manifest()
         self.private.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.private / "lock").acquire(blocking=False)
+            lock = filelock.FileLock(self.private / "lock").acquire(_LOCK_SECONDS)
         except filelock.Timeout:
             raise InputError(
                 f"Another run is using {self.root}. Wait for it, or choose another OUT."
             ) from None
         with lock:
-            for stale in [*self.private.glob("running-*"), *leftovers(self.root)]:
-                stale.unlink()
+            self._dismiss_workers()
             permit = self.private / f"running-{uuid.uuid4().hex}"
-            permit.touch()
             try:
-                yield permit
+                with self._explaining_a_full_disk():
+                    write_json(self._progress_path, {"stages": {}, "ended": False})
+                    permit.touch()
+                    yield permit
+                    self._update_progress(ended=True)
+            except Exception as error:
+                with suppress(OSError):
+                    self._update_progress(error=str(error) or type(error).__name__)
+                raise
             finally:
-                permit.unlink(missing_ok=True)
+                self._dismiss_workers()
+
+    def _dismiss_workers(self) -> None:
+        """Workers outlive a killed run. None may write once another run has OUT."""
+        for permit in self._permits():
+            permit.unlink(missing_ok=True)
+        for writer in list(self.private.glob("writing-*")):
+            try:
+                with filelock.FileLock(writer, _WRITER_SECONDS):
+                    writer.unlink(missing_ok=True)
+            except filelock.Timeout:
+                raise RunError(
+                    f"A worker has been writing in {self.root} for {_WRITER_SECONDS} s after its run"
+                    f" ended. Stop it; {writer.name} names its machine and process."
+                ) from None
+        for partial in list(leftovers(self.root)):
+            partial.unlink(missing_ok=True)
+
+    def _permits(self) -> list[Path]:
+        return list(self.private.glob("running-*"))
+
+    @contextmanager
+    def writing(self, check_permit: Callable[[], None]) -> Iterator[None]:
+        """Held by a worker for one block, so that OUT does not change hands in the middle of it."""
+        name = f"writing-{socket.gethostname()}-{os.getpid()}-{threading.get_native_id()}"
+        check_permit()
+        with self._explaining_a_full_disk(), filelock.FileLock(self.private / name):
+            check_permit()
+            yield
+
+    @contextmanager
+    def _explaining_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RuntimeError) as error:
+            if not is_disk_full(error):
+                raise
+            raise RunError(
+                f"The disk is full, or over its quota, at {self.root} or its scratch folder. Free"
+                " some space and repeat the command; finished blocks are kept."
+            ) from None
+
+    def in_use(self) -> bool:
+        if not self._permits():
+            return False
+        try:
+            with filelock.FileLock(self.private / "lock", blocking=False):
+                return False
+        except (filelock.Timeout, PermissionError):  # Another user's lock cannot be tried.
+            return True
+
+    @property
+    def _progress_path(self) -> Path:
+        return self.private / "progress.json"
+
+    def progress(self) -> dict[str, Any]:
+        """The latest run's `stages` in the order in which they began, whether it `ended`, any `error`."""
+        return read_json(self._progress_path) or {"stages": {}}
+
+    def note_progress(self, stage: str, done: float, total: int) -> None:
+        stages = self.progress()["stages"] | {stage: {"done": done, "blocks": total}}
+        self._update_progress(stages=stages, stage=stage)
+
+    def _update_progress(self, **changes: Any) -> None:
+        write_json(self._progress_path, self.progress() | changes)
 
     def _record_path(self, stage: str, name: str) -> Path:
         return self.private / "records" / stage / f"{name}.json"

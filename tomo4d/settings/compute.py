@@ -1,8 +1,8 @@
 """Where a job computes. These settings never change its result."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tomo4d.settings.base import AnyCase, Location, Settings
 
@@ -14,14 +14,32 @@ class DeviceSettings(Settings):
 
 
 class ComputeSettings(DeviceSettings):
-    cluster: str = Field("local", description="'local', or the address of a Dask scheduler.")
+    engine: Annotated[Literal["dask", "ray"], AnyCase] = Field(
+        "dask", description="What hands blocks to workers."
+    )
+    cluster: str = Field(
+        "local",
+        description="'local', 'slurm', or the address of a Dask scheduler or of Ray's head node.",
+    )
+    site: Location | None = Field(
+        None, description="A YAML file that says what to ask SLURM for: partition, GPUs and so on."
+    )
     scratch: Location | None = Field(
         None, description="Where to unpack compressed scans. By default inside OUT."
     )
 
     @field_validator("cluster")
     @classmethod
-    def _local_or_address(cls, value: str) -> str:
-        if value != "local" and ":" not in value:
-            raise ValueError("write local, or a Dask scheduler's HOST:PORT")
+    def _named_or_address(cls, value: str) -> str:
+        if value not in ("local", "slurm") and ":" not in value:
+            raise ValueError("write local, slurm, or a running cluster's HOST:PORT")
         return value
+
+    @model_validator(mode="after")
+    def _only_dask_starts_slurm_workers(self) -> Self:
+        if (self.engine, self.cluster) == ("ray", "slurm"):
+            raise ValueError(
+                "--cluster slurm starts Dask workers. For Ray, use `tomo4d submit` with --engine"
+                " ray, or give a running Ray cluster's address"
+            )
+        return self

@@ -3,17 +3,15 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
-
 from tomo4d.cluster.workers import Workers
-from tomo4d.io.workspace import Workspace
+from tomo4d.io.workspace import Workspace, is_disk_full
+from tomo4d.tasks import progress
 
 log = logging.getLogger("tomo4d")
 _RETRIES = 2
@@ -67,8 +65,10 @@ class _Recorded:
 
     def __call__(self) -> dict[str, Any] | None:
         name, key, work = self.block
-        with suppress(CancelledError):
-            self.permit.check()
+        with suppress(CancelledError), self.workspace.writing(self.permit.check):
+            # Its worker may have been lost between recording the block and saying so.
+            if (result := self.workspace.finished(self.stage, name, key)) is not None:
+                return result
             self.workspace.forget(self.stage, name)
             done = _retried(work)
             self.workspace.record(self.stage, name, key, *done)
@@ -80,8 +80,11 @@ class _Recorded:
 def _retried(work: Callable[[], Done]) -> Done:
     """Shared file systems fail now and then."""
     for attempt in range(_RETRIES):
-        with suppress(OSError):
+        try:
             return work()
+        except OSError as error:
+            if is_disk_full(error):
+                raise
         time.sleep(attempt + 0.5)
     return work()
 
@@ -103,42 +106,33 @@ class Runner:
         timing = self.timings.setdefault(stage, {"seconds": 0.0, "blocks": 0, "reused": 0})
         timing["blocks"] += len(blocks)
         timing["reused"] += len(blocks) - len(todo)
-        if not todo:
-            return results
-        start, finished = time.perf_counter(), 0
+        if todo:
+            self._make(stage, blocks, todo, results, memory_each)
+        if blocks:
+            progress.tell(self.workspace, stage, len(blocks), len(blocks))
+        return results
+
+    def _make(
+        self, stage: str, blocks: list[Block], todo: list[int], results: list[Any], memory_each: int
+    ) -> None:
+        start, finished = time.perf_counter(), len(blocks) - len(todo)
         works = [_Recorded(self.workspace, self.permit, stage, blocks[index]) for index in todo]
         self.permit.report(0)
-        with _bar(stage, len(todo)) as show:
+        with progress.shown(self.workspace, stage, len(blocks)) as show:
 
             def tick() -> None:
                 show(finished or self.permit.fraction())
 
-            with closing(self.workers.run(works, memory_each, tick, self.permit.revoke)) as ended:
-                for index, result in ended:
+            show(finished)
+            try:
+                for index, result in self.workers.run(works, memory_each, tick):
                     self.permit.check()
                     results[todo[index]] = result
                     finished += 1
+            except BaseException:
+                self.permit.revoke()  # Blocks that have begun end, and no other begins.
+                raise
+        timing = self.timings[stage]
         seconds = time.perf_counter() - start
         timing["seconds"] = round(timing["seconds"] + seconds, 3)
         log.info("%s: %d of %d blocks in %.1f s", stage, len(todo), len(blocks), seconds)
-        return results
-
-
-@contextmanager
-def _bar(stage: str, total: int) -> Iterator[Callable[[float], None]]:
-    """A progress bar on a terminal; in a log file, a line every half minute."""
-    console, last = Console(stderr=True), time.monotonic()
-    columns = *Progress.get_default_columns(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(stage, total=total)
-
-        def show(done: float) -> None:
-            nonlocal last
-            bar.update(task, completed=done)
-            if bar.disable and time.monotonic() - last > 30:
-                log.info("%s: %.0f%%", stage, 100 * done / total)
-                last = time.monotonic()
-
-        yield show

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import h5py
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, NotAScanError
 from tomo4d.io import hdf5
 from tomo4d.io.scans import readers
 from tomo4d.io.scans.hdf5_parts import images
@@ -64,7 +64,7 @@ def find_scans(patterns: list[str], settings: ScanSettings, skip: set[Path]) -> 
         else:
             found = _read(path, settings)
         if not found and (path in named or len(paths) == 1):
-            raise InputError(_not_a_scan(path))
+            raise NotAScanError(_not_a_scan(path))
         scans += found
     if not scans:
         raise InputError(f"{', '.join(patterns)} holds no scan, other than the reference.")

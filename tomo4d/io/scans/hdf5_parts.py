@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, UnfinishedError
 from tomo4d.io.hdf5 import backing, open_hdf5, text
 from tomo4d.io.scans import units
 from tomo4d.io.scans.hdf5_direct import read_directly
@@ -107,7 +107,7 @@ def keyed_scan(
 ) -> Scan:
     """A scan whose projections, flats and darks share one stack, and are told apart by `keys`."""
     if len(keys) != len(every):
-        raise InputError(
+        raise UnfinishedError(
             f"{path} has {len(every)} images but {len(keys)} image keys. "
             "It is still being written, or the scan was stopped."
         )

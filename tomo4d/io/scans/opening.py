@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, UnfinishedError
 from tomo4d.io.scans.angle_list import read_angle_list
 from tomo4d.io.scans.finding import expand, find_references, find_scans
 from tomo4d.io.scans.scan import Scan
@@ -160,8 +160,9 @@ def _drop_unwritten(scan: Scan) -> None:
 
     written = bisect_left(range(count), True, key=blank) if blank(count - 1) else count
     if written < 2:
-        raise InputError(f"{scan.path} has fewer than two projections that are not empty.")
+        raise UnfinishedError(f"{scan.path} has fewer than two projections that are not empty.")
     if written < count:
+        scan.unwritten = count - written
         scan.warnings.append(
             f"The last {count - written} of the {count} projections in {scan.path} are empty, and"
             " are left out."

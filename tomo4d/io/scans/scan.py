@@ -131,6 +131,7 @@ class Scan:
     distance_mm: float | None = None
     values: str = "counts"
     open_beam: float = 1.0  # stands in for the flats where there are none
+    unwritten: int = 0  # empty projections at its end, which are left out
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

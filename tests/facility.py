@@ -1,0 +1,108 @@
+"""What the tests of engines, queues and servers share."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+import pytest
+from distributed import LocalCluster
+
+from tests.scans import counts, write_nxtomo
+from tomo4d.cluster.workers import Workers
+from tomo4d.io.workspace import Workspace
+from tomo4d.settings.compute import ComputeSettings
+from tomo4d.tasks.blocks import Permit, Runner
+
+TOMO4D = [sys.executable, "-m", "tomo4d"]
+ROOT = Path(__file__).parents[1]
+
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="the `ray` extra is not installed")
+# Never a facility's own queue, just because the tests run on its login node.
+needs_slurm = pytest.mark.skipif(
+    not (
+        os.environ.get("TOMO4D_TEST_SLURM")
+        and shutil.which("sbatch")
+        and find_spec("dask_jobqueue")
+    ),
+    reason="it needs the `slurm` extra, and the SLURM that .ci/with-slurm starts",
+)
+
+
+def tomo4d_says(*arguments, folder=None, **environment):
+    line = [*TOMO4D, *map(str, arguments)]
+    return subprocess.run(
+        line, cwd=folder, capture_output=True, text=True, env=os.environ | environment, timeout=300
+    )
+
+
+def status_of(out):
+    return json.loads(tomo4d_says("status", out, "--json").stdout)
+
+
+def eventually(check, seconds=90):
+    """The first true result of `check`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def series(path, frames=6, rows=3, columns=128, projections=30, **options):
+    degrees = np.arange(frames * projections) * 180 / projections
+    return write_nxtomo(path, counts(degrees, columns, rows, seed=0), degrees, **options)
+
+
+def listening(*processes):
+    """Every address on which these processes and their children accept connections."""
+    found = set()
+    for process in (each for p in processes for each in [p, *p.children(recursive=True)]):
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            found |= {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
+    return found
+
+
+@contextmanager
+def unanswered_address():
+    with socket.socket() as taken:  # Bound but not listening, so nothing else can answer there.
+        taken.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{taken.getsockname()[1]}"
+
+
+@contextmanager
+def dask_cluster(workers=2, threads=1, **options):
+    anywhere = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        mock.patch.dict(os.environ),  # Dask leaves OMP_NUM_THREADS=1 behind.
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            protocol="tcp://",
+            **anywhere | options,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def running_in(out, **settings):
+    """A runner whose workers can import the tests."""
+    workspace = Workspace(out)
+    with (
+        mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)),
+        closing(Workers(ComputeSettings(**settings))) as workers,
+        workspace.locked() as permit,
+    ):
+        yield Runner(workspace, Permit(permit), workers)

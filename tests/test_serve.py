@@ -1,0 +1,161 @@
+"""`serve`, with a real Prefect server: its form in a browser, its REST API, and stopping runs."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+from tests.facility import TOMO4D, eventually, listening, series, tomo4d_says, unanswered_address
+from tests.scans import manifest, rebuilt, stored
+from tomo4d.jobs.catalogue import JOBS
+from tomo4d.jobs.status import status
+
+ENDED = {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
+ENDLESS = {"method": "cgls", "iterations": 500}
+
+
+class Api:
+    def __init__(self, url, **options):
+        self.http = httpx.Client(base_url=f"{url}/api", timeout=60, trust_env=False, **options)
+
+    def __call__(self, path, body=None):
+        answer = self.http.get(path) if body is None else self.http.post(path, json=body)
+        return answer.raise_for_status().json()
+
+    def serves_every_job(self):
+        try:
+            return {found["name"] for found in self("/deployments/filter", {})} == set(JOBS)
+        except httpx.TransportError:
+            return False
+
+    def deployment(self, job):
+        return self(f"/deployments/name/tomo4d-{job}/{job}")
+
+    def trigger(self, key, **settings):
+        settings = {n: str(v) if isinstance(v, os.PathLike) else v for n, v in settings.items()}
+        settings["scans"] = [settings["scans"]]
+        body = {"idempotency_key": key, "parameters": {"settings": settings}}
+        return self(f"/deployments/{self.deployment('reconstruct')['id']}/create_flow_run", body)[
+            "id"
+        ]
+
+    def ended(self, run):
+        def state():
+            time.sleep(0.5)
+            return (found := self(f"/flow_runs/{run}")["state"])["type"] in ENDED and found
+
+        return eventually(state, 180)
+
+    def of_run(self, kind, run):
+        return self(f"/{kind}/filter", {"flow_runs": {"id": {"any_": [run]}}})
+
+
+@contextmanager
+def serving(home, *options, auth=None, **environment):
+    with unanswered_address() as address:
+        url, log = f"http://{address}", home / "serve.log"
+    environment = os.environ | {"PREFECT_HOME": str(home / "prefect")} | environment
+    line = [*TOMO4D, "serve", "--port", address.partition(":")[2], *options]
+    with (
+        log.open("w") as file,
+        psutil.Popen(line, env=environment, stdout=file, stderr=file) as process,
+    ):
+        try:
+            api = Api(url, auth=auth)
+            eventually(lambda: process.poll() is not None or api.serves_every_job(), 180)
+            assert process.poll() is None, log.read_text()
+            yield SimpleNamespace(url=url, api=api, process=process, log=log, home=home)
+        finally:
+            if process.poll() is None:
+                process.terminate()
+            process.wait(60)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("server")
+    with serving(home, "--runs=2", "--device=cpu", OMP_NUM_THREADS="8") as running:
+        yield running
+
+
+def test_the_server_is_private(server):
+    assert listening(server.process) == {"127.0.0.1"}
+    assert server.api("/admin/settings")["server"]["analytics_enabled"] is False
+    for header in {"Origin": "http://elsewhere.test"}, {"Host": "elsewhere.test"}:
+        assert server.api.http.post("/flows/filter", headers=header).status_code == 403
+
+
+def test_listening_beyond_loopback_needs_a_password(tmp_path):
+    done = tomo4d_says("serve", "--host", "0.0.0.0", PREFECT_HOME=str(tmp_path / "home"))
+    assert (done.returncode, "PREFECT_API_AUTH_STRING" in done.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_runs_of_many_blocks_at_once_and_a_repeated_request(server, tmp_path):
+    scan = series(tmp_path / "s.nxs", frames=250, rows=1, columns=32, projections=8)
+    requests = [{"key": name, "scans": scan, "out": tmp_path / name} for name in ("a", "a", "b")]
+    first, again, second = (server.api.trigger(**request) for request in requests)
+    assert first == again != second
+    for run, name in (first, "a"), (second, "b"):
+        assert server.api.ended(run)["type"] == "COMPLETED"
+        assert sum(stage["blocks"] for stage in manifest(tmp_path / name)["timings"].values()) > 500
+        assert manifest(tmp_path / name)["settings"]["device"] == "cpu"
+        assert len(eventually(lambda run=run: server.api.of_run("task_runs", run))) < 10
+    assert np.array_equal(stored(tmp_path / "a"), stored(tmp_path / "b"))
+    assert "Traceback" not in server.log.read_text()
+    assert "database is locked" not in server.log.read_text()
+    with pytest.raises(httpx.HTTPStatusError, match="409"):
+        server.api.trigger("c", scans=scan, out=tmp_path / "c", bin=0)
+
+
+def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_path):
+    scan, cancelled, ended = series(tmp_path / "s.nxs", frames=200), tmp_path / "a", tmp_path / "b"
+    run = server.api.trigger("cancel", scans=scan, out=cancelled, center=63.5, **ENDLESS)
+    eventually(lambda: list(cancelled.rglob("c.*")))
+    workers = server.process.children(recursive=True)
+    server.api(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+    assert server.api.ended(run)["type"] == "CANCELLED"
+    assert not psutil.wait_procs(workers, 60)[1]
+    assert status(cancelled)["state"] == "stopped"
+
+    # A command that reports to the server, ended as SLURM ends a job.
+    line = [*TOMO4D, "reconstruct", scan, "-o", ended, "--center=63.5"]
+    line += [f"--{name}={value}" for name, value in ENDLESS.items()]
+    joined = {"PREFECT_API_URL": f"{server.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
+    with subprocess.Popen(
+        line, env=os.environ | joined, stderr=subprocess.PIPE, text=True
+    ) as command:
+        eventually(lambda: list(ended.rglob("c.*")))
+        command.send_signal(signal.SIGTERM)
+        assert "Traceback" not in command.stderr.read()
+    latest = server.api("/flow_runs/filter", {"sort": "START_TIME_DESC", "limit": 1})[0]
+    assert (latest["parameters"]["settings"]["out"], latest["state_type"]) == (
+        str(ended),
+        "CRASHED",
+    )
+
+
+def test_a_schedule_survives_a_restart_with_a_password_and_runs(tmp_path):
+    scan, out = series(tmp_path / "s.nxs", frames=2), tmp_path / "out"
+    parameters = {"settings": {"scans": [str(scan)], "out": str(out)}}
+    with serving(tmp_path) as first:
+        path = f"/deployments/{first.api.deployment('reconstruct')['id']}"
+        first.api.http.patch(path, json={"parameters": parameters}).raise_for_status()
+        (made,) = first.api(f"{path}/schedules", [{"schedule": {"interval": 10}, "active": False}])
+    password = {"auth": ("beamline", "secret"), "PREFECT_API_AUTH_STRING": "beamline:secret"}
+    with serving(tmp_path, **password) as second:
+        assert Api(second.url).http.post("/flows/filter").status_code == 401
+        schedule = f"{path}/schedules/{made['id']}"
+        second.api.http.patch(schedule, json={"active": True}).raise_for_status()
+        joined = {"PREFECT_API_URL": f"{second.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
+        assert "401 Unauthorized" in tomo4d_says("serve", **joined).stderr
+        eventually(lambda: (out / "run.json").exists() and manifest(out)["complete"])
+        second.api.http.delete(schedule).raise_for_status()
+    assert np.array_equal(stored(out), rebuilt(scan))

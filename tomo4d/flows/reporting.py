@@ -1,0 +1,47 @@
+"""Forwarding a run's messages, progress and results to its page in Prefect."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+from prefect import artifacts, get_run_logger
+from prefect.exceptions import MissingContextError
+
+from tomo4d.jobs import served
+from tomo4d.tasks.progress import listening
+
+
+class _ToRun(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(MissingContextError):  # Workers' threads belong to no run.
+            get_run_logger().log(record.levelno, "%s", record.getMessage())
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    bars: dict[str, Any] = {}
+
+    def show(stage: str, fraction: float) -> None:
+        with suppress(httpx.HTTPError):  # A busy server is no reason to lose the work.
+            if stage in bars:
+                artifacts.update_progress_artifact(bars[stage], 100 * fraction)
+            else:
+                bars[stage] = artifacts.create_progress_artifact(100 * fraction, description=stage)
+
+    logger, handler = logging.getLogger("tomo4d"), _ToRun()
+    logger.setLevel(logger.level or logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with listening(show):
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def publish(out: Path) -> None:
+    artifacts.create_table_artifact(served.key_numbers(out), "key-numbers", "Key numbers")
+    if picture := served.slice_picture(out):
+        artifacts.create_image_artifact(picture, "slice", "The last time point's middle slice")

@@ -1,0 +1,79 @@
+"""What a run takes from a server's form, and what it shows there when it is done."""
+
+import csv
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tomo4d.io.config import read_site
+from tomo4d.io.files import read_json
+from tomo4d.settings.compute import ComputeSettings
+
+SomeSettings = TypeVar("SomeSettings", bound=ComputeSettings)
+_SERVED = "TOMO4D_SERVED_SETTINGS"
+_SIDE = 512
+_MOST_LISTED = 20
+
+
+def serve_with(settings: ComputeSettings) -> None:
+    """Runs are child processes of the server, so they find its compute settings here."""
+    read_site(settings.site)
+    os.environ[_SERVED] = settings.model_dump_json(
+        exclude_unset=True, include=set(ComputeSettings.model_fields)
+    )
+
+
+def from_form(settings: SomeSettings) -> SomeSettings:
+    """A form sends its defaults back too. They must not override what a run would inherit."""
+    served = json.loads(os.environ.get(_SERVED, "{}"))
+    return settings.checked(served | settings.model_dump(exclude_defaults=True))
+
+
+def key_numbers(out: Path) -> list[dict[str, str]]:
+    manifest = read_json(out / "run.json") or {}
+    grid, centers = manifest.get("grid", {}), manifest.get("center")
+    rows = {
+        "Results": out,
+        "Shape (t, z, y, x)": " × ".join(map(str, grid.get("shape", []))),
+        "Voxel size (µm)": grid.get("voxel_size_um") and f"{grid['voxel_size_um']:.4g}",
+        "Rotation centre": centers and f"{min(centers):.2f} to {max(centers):.2f}",
+        "Device": manifest.get("device"),
+        "Seconds": manifest.get("seconds"),
+        **_class_voxels(out, manifest),
+    }
+    warnings = [("Warning", text) for text in manifest.get("warnings", [])[:_MOST_LISTED]]
+    return [{"what": what, "value": str(v)} for what, v in [*rows.items(), *warnings] if v]
+
+
+def _class_voxels(out: Path, manifest: dict[str, Any]) -> dict[str, str]:
+    table, voxels = out / "tables" / "classes.csv", dict[str, list[int]]()
+    if "classes" not in manifest or not table.exists():
+        return {}
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file):
+            voxels.setdefault(row["name"], []).append(int(row["voxels"]))
+    return {
+        f"Voxels of {name}, first to last": f"{v[0]:,} to {v[-1]:,}" for name, v in voxels.items()
+    }
+
+
+def slice_picture(out: Path) -> str | None:
+    """The last time point's middle slice and its labels, as a data URL. A model folder has none."""
+    manifest = read_json(out / "run.json") or {}
+    if not manifest.get("complete") or not (out / "volumes.ome.zarr").is_dir():
+        return None
+    from tomo4d.io import result
+    from tomo4d.report import pictures
+
+    images = result.open(out)
+    if "volumes" not in images:
+        return None
+    every = slice(None, None, -(-max(images.sizes["y"], images.sizes["x"]) // _SIDE))
+    middle = images.isel(t=-1, z=images.sizes["z"] // 2, y=every, x=every)
+    plane = middle["volumes"].to_numpy()
+    shown = {"Slice": pictures.grey(plane, pictures.grey_window(plane))}
+    if "refined" in middle:
+        values = [item["value"] for item in manifest["classes"]]
+        shown["Labels"] = pictures.overlay(shown["Slice"], middle["refined"].to_numpy(), values)
+    return pictures.data_url(pictures.sheet(shown, 2))

@@ -1,0 +1,64 @@
+"""`status`: how far the run in an OUT is."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tomo4d.cluster import slurm
+from tomo4d.errors import InputError
+from tomo4d.io.workspace import Workspace
+
+_ADVICE = {
+    "failed": "Repeat its command to continue, once the cause is gone.",
+    "stopped": "Repeat its command to continue.",
+}
+
+
+def slurm_job(workspace: Workspace) -> dict[str, Any] | None:
+    """The job last submitted for this OUT. It has no state once it has left the queue."""
+    if not (workspace.slurm / "id").exists():
+        return None
+    number = (workspace.slurm / "id").read_text()
+    state = slurm.queue().get(number) if shutil.which("squeue") else None
+    return {"id": number, "state": state, "log": str(workspace.slurm / f"{number}.log")}
+
+
+def status(out: str | Path) -> dict[str, Any]:
+    workspace = Workspace(Path(out).expanduser().absolute())
+    if not workspace.private.is_dir() and not (workspace.root / "run.json").exists():
+        raise InputError(f"{workspace.root} holds no run.")
+    running, job = workspace.in_use(), slurm_job(workspace)
+    manifest, progress = workspace.manifest(), workspace.progress()
+    if running:
+        state = "running"
+    elif job and job["state"] and job["state"] != "COMPLETING":
+        state = "running" if job["state"] == "RUNNING" else "queued"
+    elif "error" in progress:
+        state = "failed"
+    else:
+        state = (
+            "complete" if manifest.get("complete") and progress.get("ended", True) else "stopped"
+        )
+    return {
+        "out": str(workspace.root),
+        "state": state,
+        "job": manifest.get("job"),
+        "stage": None if state == "complete" else progress.get("stage"),
+        "stages": progress["stages"],
+        "error": progress.get("error") if state == "failed" else None,
+        "warnings": manifest.get("warnings", []),
+        "slurm": job,
+    }
+
+
+def in_words(found: dict[str, Any]) -> str:
+    lines = [f"{found['out']}: {found['state']}. {_ADVICE.get(found['state'], '')}".strip()]
+    lines += [
+        f"  {name:<14}{stage['done'] / stage['blocks']:>5.0%} of {stage['blocks']:,}"
+        f" block{'s' * (stage['blocks'] > 1)}"
+        for name, stage in found["stages"].items()
+    ]
+    if job := found["slurm"]:
+        lines.append(f"SLURM job {job['id']}: {job['state'] or 'not in the queue'}. {job['log']}")
+    lines += [f"Warning: {warning}" for warning in found["warnings"]]
+    return "\n".join(lines + [f"It failed with: {found['error']}"] * bool(found["error"]))

@@ -1,6 +1,8 @@
 """`serve`, with a real Prefect server: its form in a browser, its REST API, and stopping runs."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import time
@@ -12,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
+import tomo4d
 from tests.facility import TOMO4D, eventually, listening, series, tomo4d_says, unanswered_address
 from tests.scans import manifest, rebuilt, stored
 from tomo4d.jobs.catalogue import JOBS
@@ -25,15 +28,15 @@ class Api:
     def __init__(self, url, **options):
         self.http = httpx.Client(base_url=f"{url}/api", timeout=60, trust_env=False, **options)
 
-    def __call__(self, path, body=None):
-        answer = self.http.get(path) if body is None else self.http.post(path, json=body)
-        return answer.raise_for_status().json()
+    def __call__(self, path, body=None, method=None):
+        def send():  # As `curl --retry` does: 503 means that the database was busy.
+            answer = self.http.request(
+                method or ("GET" if body is None else "POST"), path, json=body
+            )
+            return answer.status_code != 503 and answer
 
-    def serves_every_job(self):
-        try:
-            return {found["name"] for found in self("/deployments/filter", {})} == set(JOBS)
-        except httpx.TransportError:
-            return False
+        answer = eventually(send).raise_for_status()
+        return answer.content and answer.json()
 
     def deployment(self, job):
         return self(f"/deployments/name/tomo4d-{job}/{job}")
@@ -69,7 +72,7 @@ def serving(home, *options, auth=None, **environment):
     ):
         try:
             api = Api(url, auth=auth)
-            eventually(lambda: process.poll() is not None or api.serves_every_job(), 180)
+            eventually(lambda: process.poll() is not None or "Serving" in log.read_text(), 180)
             assert process.poll() is None, log.read_text()
             yield SimpleNamespace(url=url, api=api, process=process, log=log, home=home)
         finally:
@@ -85,7 +88,8 @@ def server(tmp_path_factory):
         yield running
 
 
-def test_the_server_is_private(server):
+def test_the_server_is_private_and_serves_every_job(server):
+    assert {found["name"] for found in server.api("/deployments/filter", {})} == set(JOBS)
     assert listening(server.process) == {"127.0.0.1"}
     assert server.api("/admin/settings")["server"]["analytics_enabled"] is False
     for header in {"Origin": "http://elsewhere.test"}, {"Host": "elsewhere.test"}:
@@ -96,6 +100,60 @@ def test_listening_beyond_loopback_needs_a_password(tmp_path):
     done = tomo4d_says("serve", "--host", "0.0.0.0", PREFECT_HOME=str(tmp_path / "home"))
     assert (done.returncode, "PREFECT_API_AUTH_STRING" in done.stderr) == (2, True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    quiet = "background-networking", "component-update", "sync", "quic"
+    flags = [f"--disable-{what}" for what in quiet]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=flags)
+        yield browser.new_page(viewport={"width": 1200, "height": 1000})
+        browser.close()
+
+
+def test_a_run_starts_from_the_form_and_shows_its_artifacts(server, page, tmp_path):
+    """It leaves screenshots in its temporary folder."""
+    scan, out, requested = series(tmp_path / "s.nxs", frames=3), tmp_path / "<b>out", []
+    tomo4d.reconstruct(scan, out, bin=2)  # The form's own `bin` of 1 must not override this.
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(f"{server.url}/deployments/deployment/{server.api.deployment('run')['id']}/run")
+    page.get_by_role("button", name="Add item").first.click()
+    page.get_by_role("tabpanel").get_by_role("textbox").first.fill(str(scan))
+    page.get_by_role("textbox", name="Out", exact=True).fill(str(out))
+    page.get_by_role("spinbutton", name="Classes").fill("2")
+    page.get_by_text(JOBS["run"].settings.model_fields["classes"].description).wait_for()
+    page.screenshot(path=tmp_path / "form.png")
+    page.get_by_role("spinbutton", name=re.compile(r"^Steps")).fill("10")
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    run = answer.value.json()["id"]
+    page.goto("about:blank")  # The UI's polling would slow the run down.
+    assert server.api.ended(run)["type"] == "COMPLETED"
+    assert manifest(out)["settings"]["bin"] == 2
+
+    page.goto(f"{server.url}/runs/flow-run/{run}")
+    page.get_by_text("Computing on the CPU").wait_for()
+    page.get_by_role("tab", name="Artifacts").click()
+    for stage in manifest(out)["timings"]:
+        page.get_by_text(f"{stage}: 100%", exact=True).wait_for()
+    page.screenshot(path=tmp_path / "run.png")
+    links = [
+        page.get_by_role("link", name=name).get_attribute("href")
+        for name in ("TABLE key-numbers", "IMAGE slice")
+    ]
+    page.goto(server.url + links[0])
+    for text in "3 × 1 × 64 × 64", str(out):
+        page.get_by_role("cell", name=text).wait_for()
+    page.screenshot(path=tmp_path / "numbers.png")
+    page.goto(server.url + links[1])
+    page.wait_for_function("""document.querySelector('img[src^="data:image/png"]')?.naturalWidth""")
+    page.screenshot(path=tmp_path / "slice.png")
+    assert all(url.startswith((server.url, "data:", "blob:")) for url in requested)
 
 
 def test_two_runs_of_many_blocks_at_once_and_a_repeated_request(server, tmp_path):
@@ -116,7 +174,7 @@ def test_two_runs_of_many_blocks_at_once_and_a_repeated_request(server, tmp_path
 
 
 def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_path):
-    scan, cancelled, ended = series(tmp_path / "s.nxs", frames=200), tmp_path / "a", tmp_path / "b"
+    scan, cancelled, ended = series(tmp_path / "s.nxs", frames=40), tmp_path / "a", tmp_path / "b"
     run = server.api.trigger("cancel", scans=scan, out=cancelled, center=63.5, **ENDLESS)
     eventually(lambda: list(cancelled.rglob("c.*")))
     workers = server.process.children(recursive=True)
@@ -143,19 +201,19 @@ def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_pa
 
 
 def test_a_schedule_survives_a_restart_with_a_password_and_runs(tmp_path):
-    scan, out = series(tmp_path / "s.nxs", frames=2), tmp_path / "out"
+    scan, out = series(tmp_path / "s.nxs", frames=3), tmp_path / "out"
     parameters = {"settings": {"scans": [str(scan)], "out": str(out)}}
     with serving(tmp_path) as first:
         path = f"/deployments/{first.api.deployment('reconstruct')['id']}"
-        first.api.http.patch(path, json={"parameters": parameters}).raise_for_status()
-        (made,) = first.api(f"{path}/schedules", [{"schedule": {"interval": 10}, "active": False}])
+        first.api(path, {"parameters": parameters}, "PATCH")
+        (made,) = first.api(f"{path}/schedules", [{"schedule": {"interval": 5}, "active": False}])
     password = {"auth": ("beamline", "secret"), "PREFECT_API_AUTH_STRING": "beamline:secret"}
     with serving(tmp_path, **password) as second:
         assert Api(second.url).http.post("/flows/filter").status_code == 401
         schedule = f"{path}/schedules/{made['id']}"
-        second.api.http.patch(schedule, json={"active": True}).raise_for_status()
+        second.api(schedule, {"active": True}, "PATCH")
         joined = {"PREFECT_API_URL": f"{second.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
         assert "401 Unauthorized" in tomo4d_says("serve", **joined).stderr
         eventually(lambda: (out / "run.json").exists() and manifest(out)["complete"])
-        second.api.http.delete(schedule).raise_for_status()
+        second.api(schedule, method="DELETE")
     assert np.array_equal(stored(out), rebuilt(scan))

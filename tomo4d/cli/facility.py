@@ -78,8 +78,8 @@ def serve(settings: ServeSettings) -> None:
             url = stack.enter_context(own_server(settings.host, settings.port))
         from tomo4d.flows.deployments import serve_flows
 
-        click.echo(f"Serving {', '.join(JOBS)} at {url.removesuffix('/api')}")
-        serve_flows(settings.runs)
+        said = f"Serving {', '.join(JOBS)} at {url.removesuffix('/api')}"
+        serve_flows(settings.runs, lambda: click.echo(said))
 
 
 @command(WatchSettings, click.Argument(["folder"]), PREFECT, JSON)

@@ -1,13 +1,16 @@
 """A deployment for every flow, and the process that carries out their runs."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from prefect import Flow, get_client, serve
+from prefect import Flow, get_client
 from prefect.client.schemas.objects import StateType
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
-from prefect.exceptions import ObjectNotFound
+from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
@@ -19,29 +22,25 @@ _MISSED_HEARTBEATS = 4
 _WATCHDOG = "tomo4d: mark runs that fell silent as crashed"
 
 
-def serve_flows(runs: int) -> None:
+def serve_flows(runs: int, announce: Callable[[], None]) -> None:
     """Until it is interrupted."""
     _watch_for_silent_runs()
+    runner = Runner(limit=runs, pause_on_shutdown=False, query_seconds=_POLL_SECONDS)
+    for name, flow in FLOWS.items():
+        runner.add_deployment(_deployment(name, flow))
+    announce()
     try:
-        serve(
-            *(_deployment(name, flow) for name, flow in FLOWS.items()),
-            limit=runs,
-            pause_on_shutdown=False,
-            print_starting_message=False,
-            query_seconds=_POLL_SECONDS,
-        )
+        with suppress(KeyboardInterrupt):
+            asyncio.run(runner.start())
     finally:
         send_what_is_queued()
 
 
 def _deployment(name: str, flow: Flow[Any, Any]) -> Any:
-    """It keeps the default parameters that were saved in the UI. Prefect keeps the schedules."""
-    with get_client(sync_client=True) as client:
-        try:
-            saved = client.read_deployment_by_name(f"{flow.name}/{name}").parameters
-        except ObjectNotFound:
-            saved = {}
-    return flow.to_deployment(name, parameters=saved, entrypoint_type=EntrypointType.MODULE_PATH)
+    deployment: Any = flow.to_deployment(name, entrypoint_type=EntrypointType.MODULE_PATH)
+    # Prefect sends whatever is set, and a restart would empty what users saved in the UI.
+    deployment.model_fields_set.difference_update({"schedules", "parameters", "paused"})
+    return deployment
 
 
 def _watch_for_silent_runs() -> None:

@@ -32,6 +32,8 @@ def own_server(host: str, port: int) -> Iterator[str]:
             PREFECT_SERVER_UI_STATIC_DIRECTORY=str(home.expanduser() / "ui"),
             PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
         )
+        # By default a schedule that is switched on may wait a minute for its first run.
+        os.environ.setdefault("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "10")
         if password:
             os.environ.update(
                 PREFECT_API_AUTH_STRING=password, PREFECT_SERVER_API_AUTH_STRING=password

@@ -25,20 +25,23 @@ def reported() -> Iterator[None]:
     bars: dict[str, Any] = {}
 
     def show(stage: str, fraction: float) -> None:
+        said = f"{stage}: {fraction:.0%}"  # The list of artifacts shows only this.
         with suppress(httpx.HTTPError):  # A busy server is no reason to lose the work.
             if stage in bars:
-                artifacts.update_progress_artifact(bars[stage], 100 * fraction)
+                artifacts.update_progress_artifact(bars[stage], 100 * fraction, said)
             else:
-                bars[stage] = artifacts.create_progress_artifact(100 * fraction, description=stage)
+                bars[stage] = artifacts.create_progress_artifact(100 * fraction, description=said)
 
     logger, handler = logging.getLogger("tomo4d"), _ToRun()
     logger.setLevel(logger.level or logging.INFO)
     logger.addHandler(handler)
+    propagated, logger.propagate = logger.propagate, False  # Prefect prints the run's log itself.
     try:
         with listening(show):
             yield
     finally:
         logger.removeHandler(handler)
+        logger.propagate = propagated
 
 
 def publish(out: Path) -> None:

@@ -15,7 +15,7 @@ from tomo4d.jobs.served import from_form
 
 def _as_task(name: str, stage: Callable[[], None]) -> None:
     # The records in OUT decide what is redone; Prefect's cache would only last one flow run.
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
+    @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
     def forward() -> None:
         stage()
 

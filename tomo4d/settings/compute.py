@@ -1,10 +1,34 @@
 """Where a job computes. These settings never change its result."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tomo4d.settings.base import AnyCase, Location, Settings
+
+_FIRST = (
+    "scans",
+    "volume",
+    "volumes",
+    "out",
+    "reference",
+    "labels",
+    "classes",
+    "model",
+    "class_names",
+)
+
+
+def _as_form(schema: dict[str, Any]) -> None:
+    """Inputs first, and an optional value as one box that may stay empty, not as a choice of type."""
+    fields = schema["properties"]
+    for position, name in enumerate(dict.fromkeys([*(n for n in _FIRST if n in fields), *fields])):
+        field = fields[name]
+        field["position"] = position
+        kinds = [kind for kind in field.get("anyOf", []) if kind != {"type": "null"}]
+        if len(kinds) == 1 and field.get("default", "") is None:
+            del field["anyOf"], field["default"]
+            field |= kinds[0]
 
 
 class DeviceSettings(Settings):
@@ -14,6 +38,8 @@ class DeviceSettings(Settings):
 
 
 class ComputeSettings(DeviceSettings):
+    model_config = ConfigDict(json_schema_extra=_as_form)
+
     engine: Annotated[Literal["dask", "ray"], AnyCase] = Field(
         "dask", description="What hands blocks to workers."
     )

@@ -20,8 +20,9 @@ from tests.test_outputs import IMAGES
 from tomo4d.cli import main
 from tomo4d.cluster.dask_executor import DaskExecutor
 from tomo4d.jobs.simulation import pin_settings
+from tomo4d.jobs.tomography import RECONSTRUCT
 from tomo4d.kernels.methods import METHODS
-from tomo4d.settings.tomography import RunSettings
+from tomo4d.settings.tomography import MethodName
 
 
 def python(*arguments, **environment):
@@ -54,14 +55,14 @@ def test_help_and_kernels_import_nothing_heavy():
     assert not python(
         "-c", check.format("tomo4d.cli", ("numpy", "torch", "prefect"))
     ).stdout.strip()
-    bare = "tomo4d.kernels.verbs, tomo4d.models.segmentation_lesson"
+    bare = "tomo4d.kernels.verbs, tomo4d.models.segmentation"
     assert python(
         "-c", check.format(bare, ("torch", "pydantic", "dask", "h5py", "cupy"))
     ).stdout.split() == ["torch"]
 
 
 def test_every_method_can_be_chosen():
-    assert set(get_args(RunSettings.model_fields["method"].annotation)) == set(METHODS)
+    assert set(get_args(MethodName)) == {"fbp", *METHODS}
 
 
 @pytest.mark.parametrize(
@@ -75,13 +76,16 @@ def test_every_method_can_be_chosen():
         ("reconstruct s.nxs", "-o OUT is required"),
         ("reconstruct s.nxs -o full", "already holds something else"),
         ("reconstruct s.nxs -o s.nxs", "already holds something else"),
-        ("reconstruct s.nxs -o out --method gridrek", "'fbp' or 'cgls'"),
+        ("reconstruct s.nxs -o out --method gridrek", "'fbp', 'sirt' or 'cgls'"),
         ("reconstruct s.nxs -o out --rows 2-3", "write A:B"),
         ("reconstruct s.nxs -o out --rows 1:9", "outside the volume"),
         ("reconstruct s.nxs -o out --frames 3:4", "there are 1 time points"),
         ("reconstruct s.nxs -o out --center 300", "off the detector"),
         ("reconstruct s.nxs -o out --config typo.yaml", "Did you mean 'center'"),
         ("reconstruct s.nxs -o out --cluster lokal", "HOST:PORT"),
+        ("reconstruct s.nxs -o out --cluster slurm --engine ray", "starts Dask workers"),
+        ("submit reconstruct s.nxs -o out --site typo.yaml", "In the site file typo.yaml"),
+        ("status full", "holds no run"),
         ("run s.nxs -o out", "--labels VOLUME"),
         ("run s.nxs -o out --labels small.npy", "--reference"),
         (
@@ -162,15 +166,16 @@ with prefect_api():
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
     from tomo4d.flows.tomography import reconstruct
+    from tomo4d.jobs.tomography import RECONSTRUCT
     reconstruct({"scans": sys.argv[1], "out": sys.argv[2]})
     with get_client(sync_client=True) as client:
         for _ in range(60):  # Task runs reach the server as events.
-            if len(tasks := client.read_task_runs()) >= 4:
+            if len(tasks := client.read_task_runs()) >= len(RECONSTRUCT):
                 break
             time.sleep(0.5)
     sockets = [c for child in psutil.Process().children(True) for c in child.net_connections()]
     print(json.dumps({
-        "tasks": sorted(task.name.split("-")[0] for task in tasks),
+        "tasks": sorted(task.name for task in tasks),
         "listening": sorted({c.laddr.ip for c in sockets if c.status == "LISTEN"}),
         "analytics": get_current_settings().server.analytics_enabled,
         "form": reconstruct.parameters.definitions["ReconstructSettings"]["properties"]["method"]["enum"],
@@ -182,10 +187,10 @@ def test_a_flow_has_a_task_for_each_stage_and_a_typed_form(pin, tmp_path):
     done = python("-c", FLOW, pin / "series.nxs", tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == {
-        "tasks": ["calibrate", "center", "reconstruct", "report"],
+        "tasks": sorted(RECONSTRUCT),
         "listening": ["127.0.0.1"],
         "analytics": False,
-        "form": ["fbp", "cgls"],
+        "form": ["auto", *get_args(MethodName)],
     }
 
 

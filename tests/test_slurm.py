@@ -30,6 +30,7 @@ from tomo4d.errors import RunError
 from tomo4d.io.config import read_site
 from tomo4d.jobs import submitting
 from tomo4d.jobs.catalogue import JOBS
+from tomo4d.jobs.simulation import pin_settings
 from tomo4d.jobs.status import status
 from tomo4d.tasks.blocks import Done
 
@@ -82,6 +83,23 @@ def test_a_dry_run_shows_the_script_and_writes_nothing(tmp_path):
     assert said["needs"]["disk"] == pytest.approx(sum(f.stat().st_size for f in shards), rel=0.05)
     assert said["needs"]["files"] == 3 * len(shards) // 2
     assert said["needs"]["scratch"] == 180 * 40 * 128 * 2
+
+
+def test_the_estimate_covers_what_a_run_writes_and_every_job_has_one(pin, labelled, tmp_path):
+    needs = prepared("run", **pin_settings(pin, tmp_path / "out")).needs
+    shards = list(labelled.rglob("c.*"))
+    assert 1 < needs.disk / sum(shard.stat().st_size for shard in shards) < 1.3
+    assert len(shards) < needs.files < 2 * len(shards)
+    given = {"volumes": labelled / "volumes.ome.zarr", "out": tmp_path / "out"}
+    train, segment, refine = (
+        prepared(name, **given, **settings).needs.disk
+        for name, settings in [
+            ("train", {"labels": pin / "labels.tif"}),
+            ("segment", {"model": labelled / "model"}),
+            ("refine", {}),
+        ]
+    )
+    assert train < refine < segment < needs.disk
 
 
 def test_submit_refuses_bad_input_before_it_queues(tmp_path):

@@ -25,7 +25,7 @@ def _submit(job: Job, settings: Any, prefect: bool | None, dry_run: bool, as_jso
     submission = submitting.prepare(job, settings, prefect)
     sent = {} if dry_run else submitting.send(submission)
     if as_json:
-        needs = submission.needs and submission.needs._asdict()
+        needs = submission.needs._asdict()
         click.echo(json.dumps(sent | {"script": submission.script, "needs": needs}))
     elif dry_run:
         click.echo(submission.script, nl=False)

@@ -67,8 +67,6 @@ def slice_picture(out: Path) -> str | None:
     from tomo4d.report import pictures
 
     images = result.open(out)
-    if "volumes" not in images:
-        return None
     every = slice(None, None, -(-max(images.sizes["y"], images.sizes["x"]) // _SIDE))
     middle = images.isel(t=-1, z=images.sizes["z"] // 2, y=every, x=every)
     plane = middle["volumes"].to_numpy()

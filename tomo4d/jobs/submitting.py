@@ -12,17 +12,18 @@ from tomo4d.errors import InputError
 from tomo4d.io.config import read_site
 from tomo4d.io.files import write_text
 from tomo4d.io.workspace import Workspace
-from tomo4d.jobs import tomography
+from tomo4d.jobs import manifest, tomography, volumes
 from tomo4d.jobs.catalogue import Job
+from tomo4d.jobs.stages import absolute
 from tomo4d.jobs.status import slurm_job
 from tomo4d.settings.site import Site
 from tomo4d.settings.tomography import ReconstructSettings, RunSettings
-from tomo4d.tasks.labelling import plan_labelling, with_model_settings
-from tomo4d.tasks.needs import Needs, estimate
+from tomo4d.tasks.labelling import conditions, plan_labelling, with_model_settings
+from tomo4d.tasks.method_choice import with_method
+from tomo4d.tasks.needs import Needs, for_scans, for_volumes
 from tomo4d.tasks.plan import make_plan
 
 _DRIVER = 1, 4 << 30, 0  # cores, bytes and GPUs of a job whose workers are elsewhere
-_UNPLANNED_MEMORY = 16 << 30
 _NOTICE_SECONDS = 120  # SLURM looks at its time limits only every 30 s.
 _SCRIPT = """\
 #!/bin/bash
@@ -48,7 +49,7 @@ done
 class Submission(NamedTuple):
     script: str
     workspace: Workspace
-    needs: Needs | None  # None for a job that does not start from raw scans
+    needs: Needs
 
 
 def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
@@ -58,15 +59,15 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
         Workspace(Path(settings.out).expanduser().absolute()),
     )
     workspace.manifest()
-    needs = _needs(settings)
+    needs = _needs(job, absolute(settings))
     if settings.device == "cuda" and not site.gpus and settings.cluster in ("local", "slurm"):
         raise InputError("--device cuda needs `gpus` in the --site file.")
-    if needs and site.memory and site.memory < needs.block_memory:
+    if site.memory and site.memory < needs.block_memory:
         raise InputError(
             f"One block takes about {decimal(needs.block_memory)}, but the site file's memory is"
             f" {decimal(site.memory)}. Raise it, or ask for less with --bin or --roi."
         )
-    memory = site.memory or (needs.memory(site.cores) if needs else _UNPLANNED_MEMORY)
+    memory = site.memory or needs.memory(site.cores)
     asked = (site.cores, memory, site.gpus) if settings.cluster == "local" else _DRIVER
     command = [sys.executable, "-m", "tomo4d", "start", job.name]
     command += [settings.model_dump_json(exclude_unset=True)]
@@ -82,35 +83,35 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
     return Submission(script, workspace, needs)
 
 
-def _needs(settings: Any) -> Needs | None:
+def _needs(job: Job, settings: Any) -> Needs:
     if not isinstance(settings, ReconstructSettings):
-        return None
-    settings = tomography.absolute(settings)
+        opened = volumes._opened(settings)
+        grid = manifest.describe_volumes(job.name, settings, opened)["grid"]
+        return for_volumes(settings, tuple(grid["shape"]), grid["slab_depth"])
     if isinstance(settings, RunSettings):
         settings = with_model_settings(tomography._continued(settings))
     labels = getattr(settings, "labels", None)
     plan = make_plan(settings, [labels] if labels else [])
+    settings = with_method(settings, plan)
     if isinstance(settings, RunSettings):
-        plan_labelling(settings, plan)
-    return estimate(settings, plan)
+        plan_labelling(settings, plan.grid.shape, plan.series.chosen, conditions(settings, plan))
+    return for_scans(settings, plan)
 
 
-def _header(job: Job, site: Site, asked: tuple[int, int, int], needs: Needs | None) -> list[str]:
+def _header(job: Job, site: Site, asked: tuple[int, int, int], needs: Needs) -> list[str]:
     directives = [
         "--open-mode=append",
         "--requeue",
         f"--signal=B:USR1@{min(_NOTICE_SECONDS, site.seconds // 2)}",
         *slurm.directives(site, f"tomo4d-{job.name}", *asked),
     ]
-    lines = [f"#SBATCH {directive}" for directive in directives]
-    if needs:
-        lines += [
-            f"# Disk: about {decimal(needs.disk)} in {needs.files:,} files, and"
-            f" {decimal(needs.scratch)} of scratch.",
-            f"# Memory: about {decimal(needs.memory(1))} for one block at a time, and"
-            f" {decimal(needs.memory(site.cores))} for one on each of {site.cores} cores.",
-        ]
-    return lines
+    return [
+        *(f"#SBATCH {directive}" for directive in directives),
+        f"# Disk: about {decimal(needs.disk)} in {needs.files:,} files, and"
+        f" {decimal(needs.scratch)} of scratch.",
+        f"# Memory: about {decimal(needs.memory(1))} for one block at a time, and"
+        f" {decimal(needs.memory(site.cores))} to keep every core busy.",
+    ]
 
 
 def send(submission: Submission) -> dict[str, str]:

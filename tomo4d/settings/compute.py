@@ -8,7 +8,6 @@ from tomo4d.settings.base import AnyCase, Location, Settings
 
 _FIRST = (
     "scans",
-    "volume",
     "volumes",
     "out",
     "reference",

@@ -1,21 +1,26 @@
-"""An estimate of the disk and memory that a plan takes, made before any work."""
+"""An estimate of the disk and memory that a job takes, made before any work."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tomo4d.cluster.spreading import USABLE_MEMORY
 from tomo4d.io.store import Image
 from tomo4d.kernels.corrections import zingers
-from tomo4d.settings.tomography import ReconstructSettings, RunSettings
+from tomo4d.settings.tomography import (
+    LabellingSettings,
+    ReconstructSettings,
+    RefinementSettings,
+    TrainingSettings,
+)
 from tomo4d.tasks.plan import Plan, Series
 from tomo4d.tasks.reconstruct import memory_per_block
 from tomo4d.tasks.run import Progress, Run
 
 _PYRAMID = 8 / 7
-_LABEL_IMAGES = 2
-_LABEL_BYTES = 1 / 8  # of a voxel, compressed; solid regions take far less
+# Bytes of a voxel. Whole numbers are compressed, so theirs are generous guesses.
+_FLOAT, _LABEL, _CONFIDENCE = 4, 1 / 8, 1 / 2
+_LABELLING_BYTES = 24  # of memory, for each voxel of a slab
 _PROGRAM_BYTES = 2 << 30  # Python, Numba, torch and the plans
 _TRAINING_BYTES = 4 << 30
 
@@ -32,26 +37,43 @@ class Needs(NamedTuple):
         return self.least_memory + int(blocks * self.block_memory / USABLE_MEMORY)
 
 
-def estimate(settings: ReconstructSettings, plan: Plan) -> Needs:
-    grid, labelled = plan.grid, isinstance(settings, RunSettings)
-    parts = [part for part in (plan.series, plan.references) if part]
-    volumes = sum(len(part.chosen) for part in parts)
-    labels = labelled * _LABEL_IMAGES * len(plan.series.chosen)
-    voxels = _PYRAMID * np.prod(grid.shape, dtype=float)
-    fields = 3 * 4 * len(plan.scans) * np.prod(plan.scans[0].projections.shape, dtype=float)
-
-    image = Image(Path(), (1, *grid.shape), grid.depth, (), (), (None, None))
-    files_per_slab = image.level_near(1)[0] + 2  # a shard at each level, and its record
-    no_runner: Any = None
-    reference = Progress("reference", plan.references) if plan.references else None
-    run = Run(settings, plan, no_runner, {}, Progress("volumes", plan.series), reference)
-    trains = labelled and not getattr(settings, "model", None)
+def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> Needs:
+    """Storing and labelling volumes of this shape (t, z, y, x), in slabs of this depth."""
+    stores = isinstance(settings, ReconstructSettings | LabellingSettings)
+    denoises = isinstance(settings, LabellingSettings)  # Not every model does.
+    refines = isinstance(settings, RefinementSettings)
+    images = [_FLOAT] * (stores + denoises) + [_LABEL, _CONFIDENCE, _LABEL] * refines
+    image = Image(Path(), shape, depth, (), (), (None, None))
+    levels, records = image.level_near(1)[0] + 1, stores + refines
+    trains = isinstance(settings, TrainingSettings) and not getattr(settings, "model", None)
     return Needs(
-        disk=int(voxels * (4 * volumes + _LABEL_BYTES * labels) + fields),
-        scratch=sum(_unpacked_bytes(settings, plan, part) for part in parts),
-        files=(volumes + labels) * len(image.slabs) * files_per_slab,
-        block_memory=max(memory_per_block(run, part.projections) for part in parts),
+        disk=int(_PYRAMID * math.prod(shape) * sum(images)),
+        scratch=0,
+        files=shape[0] * len(image.slabs) * (levels * len(images) + records),
+        block_memory=refines * _LABELLING_BYTES * (depth + 6) * shape[2] * shape[3],
         least_memory=_PROGRAM_BYTES + trains * _TRAINING_BYTES,
+    )
+
+
+def for_scans(settings: ReconstructSettings, plan: Plan) -> Needs:
+    """`settings` must have its method decided."""
+    grid = plan.grid
+    reference = Progress("reference", plan.references) if plan.references else None
+    run = Run(
+        settings=settings, plan=plan, volumes=Progress("volumes", plan.series), reference=reference,
+        runner=None, manifest={}, earlier={},  # type: ignore[arg-type]
+    )  # fmt: skip
+    series = for_volumes(settings, (len(plan.series.chosen), *grid.shape), grid.depth)
+    count = len(plan.references.chosen) if plan.references else 0
+    references = for_volumes(ReconstructSettings(out=""), (count, *grid.shape), grid.depth)
+    uncropped = settings.method == "guided" and grid.shape[1:] != (grid.size, grid.size)
+    whole = uncropped * count * _PYRAMID * _FLOAT * grid.shape[0] * grid.size**2
+    fields = 3 * _FLOAT * len(plan.scans) * math.prod(plan.scans[0].projections.shape)
+    return series._replace(
+        disk=int(series.disk + references.disk + whole + fields),
+        scratch=sum(_unpacked_bytes(settings, plan, part.series) for part in run.parts),
+        files=series.files + references.files,
+        block_memory=max(series.block_memory, *(memory_per_block(run, p) for p in run.parts)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Whole commands, and label quality on unseen pins: `python -m benchmarks.commands [SEED...]`."""
+"""Whole commands: `python -m benchmarks.commands`."""
 
 import subprocess
 import sys
@@ -7,12 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import psutil
 
 import tomo4d
 from benchmarks.timing import best_time, report
-from tomo4d.jobs.simulation import pin_settings, score
+from tomo4d.jobs.simulation import pin_settings
 
 COMMAND = Path(sys.executable).with_name("tomo4d")
 
@@ -83,28 +82,7 @@ def scaling(folder):
         )
 
 
-def labels(folder, seed):
-    pin = folder / f"pin{seed}"
-    measured("simulate", "-o", pin, "--seed", seed)
-    copied, alone, refined = score(
-        pin, tomo4d.run(**pin_settings(pin, folder / f"out{seed}"), seed=seed)
-    ).values()
-    mean, rarest, removed = (
-        np.mean(refined["iou"]),
-        refined["iou"][3],
-        1 - refined["wrong"] / alone["wrong"],
-    )
-    figure = (
-        f"{mean:.3f}, pores {rarest:.3f} (copying: {np.mean(copied['iou']):.3f},"
-        f" {copied['iou'][3]:.3f})"
-    )
-    report(f"mean IoU, seed {seed}", figure, "0.90, rarest 0.75", mean >= 0.9 and rarest >= 0.75)
-    report("  errors removed by refinement", f"{removed:.0%}", "at least 10%", removed >= 0.1)
-
-
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         start_up(Path(scratch))
         scaling(Path(scratch))
-        for number in map(int, sys.argv[1:] or [101, 102, 103]):
-            labels(Path(scratch), number)

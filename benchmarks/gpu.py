@@ -15,7 +15,8 @@ from tests.device_cases import CASES, mismatch
 from tomo4d.kernels.arrays import run_threaded
 from tomo4d.kernels.metrics import class_iou, confusion
 from tomo4d.models.compact_net import CompactNet
-from tomo4d.models.segmentation_lesson import Examples, train_segmenter, windows_around
+from tomo4d.models.examples import Examples
+from tomo4d.models.segmentation import Course, train_segmenter
 from tomo4d.models.segmenter import Segmenter
 from tomo4d.simulate.pin import Pin
 
@@ -49,10 +50,11 @@ def check():
     pin, angles = Pin(192, 32, seed=3), half_turn(384)
     dense = pin.sinograms(1, angles)
     variants = np.stack([tomo4d.fbp(dense[:, first::16], angles[first::16]) for first in range(16)])
-    examples = Examples(variants, windows_around(np.arange(32), 32), pin.labels(1), 4)
-    trained = train_segmenter(examples, 1200, 0, "cuda")
+    examples = Examples(variants, pin.volume(1), pin.labels(1), np.arange(32), 4)
+    trained = train_segmenter(examples, Course(), "cuda")
     slab = tomo4d.fbp(pin.sinograms(0.6, half_turn(24)), half_turn(24))
-    on_gpu, on_cpu = (Segmenter(*trained[:3], d).label(slab).cpu().numpy() for d in ("cuda", "cpu"))
+    segmenters = (Segmenter.of(trained.network, *examples.grey_scale, d) for d in ("cuda", "cpu"))
+    on_gpu, on_cpu = (s.predict(slab, slice(3, 29)).labels.cpu().numpy() for s in segmenters)
     compare("GPU against CPU: labels that differ", np.mean(on_gpu != on_cpu), 1e-3)
     worst = class_iou(confusion(pin.labels(0.6)[3:-3], on_gpu, 4)).min()
     compare("Trained on the GPU: 1 − worst class IoU", 1 - worst, 0.25)
@@ -117,10 +119,15 @@ def speed():
     rate = 0.1 / gpu_time(lambda: tomo4d.viterbi(chains, *hmm_tables()))
     report("viterbi, 21 frames, 4 states", f"{rate:.2f} G chains/s", "at least 2", rate >= 2)
 
-    segmenter = Segmenter(CompactNet(4), 0, 1, "cuda")
+    segmenter = Segmenter.of(CompactNet(4), 0, 1, "cuda")
     for depth, size in (128, 512), (16, 2560):
         slab = torch.rand((depth + 6, size, size), device="cuda")
-        rate = depth * size**2 / gpu_time(lambda s=slab: segmenter.label(s)) / 1e9
+        rate = (
+            depth
+            * size**2
+            / gpu_time(lambda s=slab, d=depth: segmenter.predict(s, slice(0, d)))
+            / 1e9
+        )
         report(f"segmentation, {depth} × {size}²", f"{rate:.2f} Gvoxel/s", "at least 1", rate >= 1)
     return True
 

@@ -242,10 +242,15 @@ def corrections():
 
 
 def segmentation():
-    segmenter = Segmenter(CompactNet(4), 0, 1, "cpu")
+    segmenter = Segmenter.of(CompactNet(4), 0, 1, "cpu")
     for depth, size in (32, 192), (2, 2048):
         slab = torch.rand((depth + 6, size, size))
-        rate = depth * size**2 / best_time(lambda s=slab: segmenter.label(s), 2) / 1e6
+        rate = (
+            depth
+            * size**2
+            / best_time(lambda s=slab, d=depth: segmenter.predict(s, slice(0, d)), 2)
+            / 1e6
+        )
         report(f"segmentation, {size}² slices", f"{rate:.1f} Mvoxel/s", "at least 4", rate >= 4)
 
 

@@ -8,10 +8,11 @@ import tomo4d
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.corrections.flat_field import flat_mixture
 from tomo4d.kernels.corrections.paganin import paganin
-from tomo4d.kernels.methods import Method
+from tomo4d.kernels.methods import Method, Views
 from tomo4d.kernels.projector import projector_for
 from tomo4d.kernels.pyramid import halve
 from tomo4d.kernels.upsample import upsample
+from tomo4d.kernels.variation import Smoothing
 from tomo4d.simulate.pin import Pin
 
 ANGLES = np.sort(np.random.default_rng(0).uniform(0.3, 0.3 + np.pi, 45))
@@ -81,10 +82,20 @@ def phase_retrieval(xp):
 
 def wide_and_offset(name, xp):
     method = Method(name, 80, (slice(3, 70), slice(None)), 3, offset_axis=True, wide_sample=True)
-    return method(1 + noise(xp, 2, len(ANGLES), 50) / 10, 2 * ANGLES, 11.3)
+    return method(Views(1 + noise(xp, 2, len(ANGLES), 50) / 10, 2 * ANGLES, 11.3))
+
+
+def smoothing(guides, xp):
+    pin = Pin(40, 3, seed=0)
+    sinograms = xp.asarray(pin.sinograms(0.3, ANGLES)) + noise(xp, 3, len(ANGLES), 40) / 100
+    method = Method("tv", 40, (slice(None),) * 2, 7, smoothing=Smoothing.measured(sinograms, 1))
+    return method(Views(sinograms, ANGLES, 19.5), [xp.asarray(pin.volume(t)) for t in guides])
 
 
 CASES = {
+    "tv": (partial(smoothing, []), 1e-3),
+    "guided by two references": (partial(smoothing, [0, 1]), 1e-2),
+    "sirt, offset axis": (partial(wide_and_offset, "sirt"), 1e-3),
     "corrections": (partial(corrections, Corrections()), 1e-4),
     "corrections, binned and tilted": (partial(corrections, Corrections(bin=2, tilt=0.3)), 1e-4),
     "phase retrieval": (phase_retrieval, 1e-5),

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import tomo4d
-from tomo4d.kernels import refine
+from tomo4d.kernels import refine, thesis_hmm
+
+# Bellos et al. 2021, from their released code: [true class, 3 · label + bin of confidence].
+PUBLISHED_COUNTS = np.array([
+    [615, 58203, 27112284, 650, 45731, 101700, 17, 55, 43, 2, 7, 1],
+    [1055, 64192, 200083, 5503, 1001348, 238755654, 4407, 910667, 3203510, 134, 5614, 26553],
+    [5, 23, 7, 998, 207744, 1538605, 1016, 269887, 4809208, 8, 74, 145],
+    [2, 1, 1, 63, 2552, 15695, 26, 235, 372, 42, 2354, 49837],
+])  # fmt: skip
 
 
 def tables(random, states, symbols):
@@ -55,28 +63,21 @@ def test_paths_are_as_likely_as_hmmlearn_s(frames, states):
     ],
 )
 def test_the_published_hmm_t(seen, expected):
-    """The matrices of Bellos et al. 2021, from their released code."""
-    transition = [
-        [0.998, 0.001, 0.001, 0],
-        [0.001, 0.996, 0.001, 0.002],
-        [0.001, 0.001, 0.8982, 0.0998],
-        [0, 0.001, 0.001, 0.998],
-    ]
-    confusion = np.array(
-        [
-            [27171102, 148081, 115, 10],
-            [265330, 239762505, 4118584, 32301],
-            [35, 1747347, 5080111, 227],
-            [4, 18310, 633, 52233],
-        ]
-    )
-    path = tomo4d.viterbi(
-        np.array(list(map(int, seen))),
-        np.full(4, 0.25),
-        transition,
-        confusion / confusion.sum(1, keepdims=True),
-    )
+    labels = np.uint8(list(map(int, seen)))
+    symbols = thesis_hmm.symbols(labels, np.full_like(labels, 90), 4)
+    path = tomo4d.viterbi(symbols, *thesis_hmm.tables(PUBLISHED_COUNTS, with_confidence=False))
     assert "".join(map(str, path)) == (expected or seen)
+
+
+def test_hmm_tc_has_the_published_bins_and_heeds_them():
+    assert thesis_hmm.bins(4)[[25, 26, 50, 51, 75, 76, 100]].tolist() == [0, 0, 0, 1, 1, 2, 2]
+    model, labels = thesis_hmm.tables(PUBLISHED_COUNTS, True), np.uint8([1] * 8 + [0] * 2 + [1] * 8)
+    sure, unsure = (
+        tomo4d.viterbi(thesis_hmm.symbols(labels, np.where(labels, 99, percent), 4), *model)
+        for percent in (99, 60)
+    )
+    assert np.array_equal(sure, labels)
+    assert (unsure == 1).all()
 
 
 def test_probabilities_of_exactly_0_and_1():
@@ -115,7 +116,8 @@ def test_the_fitted_model_removes_flicker_and_keeps_a_late_change():
     random = np.random.default_rng(0)
     growing = 1 + (np.arange(12)[:, None] >= random.integers(1, 12, 2000))
     flickering = (random.random((12, 4000)) < 0.15).astype(int)
-    seen = np.hstack([growing, flickering])
+    labels = np.hstack([growing, flickering]).astype(np.uint8)
+    seen = refine.symbols(labels, np.full_like(labels, 80))
     path = tomo4d.viterbi(seen, *refine.fit(seen, 3))
     assert np.array_equal(path[:, :2000], growing)
     assert path[:, 2000:].mean() < flickering.mean() / 3

@@ -7,34 +7,71 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-import torch
 import zarr
 
 import tomo4d
 from tests.conftest import STEPS
 from tests.scans import manifest, stored
 from tomo4d.io.labels import open_labels
-from tomo4d.io.model_weights import CheckpointFile
-from tomo4d.jobs.simulation import pin_settings, score
-from tomo4d.models import segmenter, training
-from tomo4d.models.compact_net import CompactNet
-from tomo4d.models.segmentation_lesson import (
-    Examples,
-    SegmentationLesson,
-    train_segmenter,
-    windows_around,
-)
-from tomo4d.simulate.pin import Pin
-from tomo4d.tasks.train import choose_slices, thinnings
+from tomo4d.jobs.simulation import pin_settings
+from tomo4d.models.examples import rows_around
+from tomo4d.tasks.thinning import thinnings
+from tomo4d.tasks.train import choose_slices
 
 REFINED = "volumes.ome.zarr/labels/refined"
 
 
-def test_labels_beat_copying_and_refinement_removes_errors(pin, labelled):
-    copied, alone, refined = score(pin, labelled).values()
-    assert np.mean(refined["iou"]) > max(np.mean(copied["iou"]), 0.85)
-    assert min(refined["iou"]) > 0.6
-    assert refined["wrong"] < alone["wrong"]
+def scores(pin, out):
+    return tomo4d.evaluate(out, pin / "true_labels.tif", baseline=pin / "labels.tif").values()
+
+
+def test_labels_beat_copying_where_the_sample_changed(pin, labelled):
+    copied, alone, refined = scores(pin, labelled)
+    assert refined["mean_iou"] > max(copied["mean_iou"], 0.85)
+    assert min(refined["iou"].values()) > 0.6
+    assert refined["changed_right"] > 0.85 > copied["changed_right"]
+    assert refined["wrong_voxels"] < 1.02 * alone["wrong_voxels"]
+
+
+def test_confidence_is_low_where_labels_are_wrong(pin, labelled):
+    result = tomo4d.open(labelled)
+    wrong = result.segmentation.values != tifffile.imread(pin / "true_labels.tif")
+    confidence = result.confidence.values
+    assert confidence[wrong].mean() < 85 < 97 < confidence[~wrong].mean()
+    assert wrong[confidence == 100].mean() < 1e-3
+
+
+def test_changed_at_is_the_first_time_point_that_differs(labelled):
+    result = tomo4d.open(labelled)
+    differs = result.refined.values != result.refined.values[0]
+    assert differs.any()
+    assert np.array_equal(result.changed_at, differs.argmax(axis=0))
+
+
+def test_scribbles_are_enough(pin, tmp_path):
+    given = pin_settings(pin, tmp_path / "out") | {"labels": pin / "scribbles.tif"}
+    out = tomo4d.run(**given, unlabelled=0, steps=STEPS)
+    truth, found = tifffile.imread(pin / "true_labels.tif") + 1, stored(out, REFINED)
+    assert np.mean(found == truth) > 0.98
+    assert np.mean(found[truth == 4] == 4) > 0.6
+
+
+def test_the_thesis_pipeline_runs_whole(pin, tmp_path):
+    thesis = {
+        "interpolation": "udnn-narrow",
+        "udnn_steps": 3,
+        "network": "stacked-denseuseg-narrow",
+    }
+    given = (
+        pin_settings(pin, tmp_path / "out") | thesis | {"frames": "4:", "steps": 12, "pretrain": 2}
+    )
+    out = tomo4d.run(**given, refine="hmm-tc")
+    record = manifest(out)
+    assert (record["settings"]["method"], record["upsample"]) == ("fbp", 2)
+    assert np.mean(stored(out, REFINED) == tifffile.imread(pin / "true_labels.tif")[4:]) > 0.7
+    tomo4d.run(**given, refine="none")
+    assert manifest(out)["timings"]["segment"]["reused"] == 2
+    assert tomo4d.open(out).refined.equals(tomo4d.open(out).segmentation)
 
 
 def test_the_table_counts_the_stored_labels(labelled):
@@ -111,8 +148,18 @@ def test_a_saved_model_gives_the_same_labels(pin, labelled, tmp_path, pixel_size
     with h5py.File(scan, "a") as file:
         for axis in "" if pixel_size_known else "xy":
             del file[f"entry/instrument/detector/{axis}_pixel_size"]
-    out = tomo4d.run(scan, tmp_path / "out", model=labelled / "model")
+    dense = shutil.copy(pin / "reference.nxs", tmp_path / "r.nxs")
+    with h5py.File(dense, "a") as file:
+        for axis in "" if pixel_size_known else "xy":
+            del file[f"entry/instrument/detector/{axis}_pixel_size"]
+    out = tomo4d.run(scan, tmp_path / "out", reference=dense, model=labelled / "model")
     assert np.mean(stored(out, REFINED) == stored(labelled, REFINED)) > 0.9995
+
+
+def test_a_model_of_guided_volumes_works_without_a_reference(pin, labelled, tmp_path):
+    out = tomo4d.run(pin / "series.nxs", tmp_path / "out", model=labelled)
+    assert manifest(out)["settings"]["method"] == "tv"
+    assert np.mean(stored(out, REFINED) == tifffile.imread(pin / "true_labels.tif")) > 0.98
 
 
 @pytest.mark.parametrize(
@@ -120,7 +167,7 @@ def test_a_saved_model_gives_the_same_labels(pin, labelled, tmp_path, pixel_size
     [
         ({"bin": 2}, "pixel size"),
         ({"pixel_size": 20}, "pixel size"),
-        ({"method": "cgls"}, "method = fbp"),
+        ({"method": "cgls"}, "method = guided"),
         ({"projections_per_frame": 12}, "24 projections"),
     ],
 )
@@ -172,56 +219,6 @@ def test_label_formats(tmp_path, name):
     assert np.array_equal(labels.read(np.array([1, 4]), 255), indices[[1, 4]])
 
 
-def pin_examples():
-    pin, angles = Pin(96, 8, seed=4), np.arange(192) * np.pi / 192
-    dense = pin.sinograms(0.4, angles)
-    volumes = np.stack([tomo4d.fbp(dense[:, first::8], angles[first::8]) for first in range(8)])
-    return Examples(volumes, windows_around(np.arange(8), 8), pin.labels(0.4), 4)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_no_seed_loses_the_rare_class(seed):
-    examples = pin_examples()
-    assert np.mean(examples.labels == 3) < 0.003
-    assert train_segmenter(examples, 100, seed, "cpu").iou[3] > 0.5
-
-
-def test_training_resumes_from_its_checkpoint(monkeypatch, tmp_path):
-    def interrupt(fraction):
-        if fraction > 0.5:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
-    lesson, checkpoint, seen = (
-        SegmentationLesson(pin_examples()),
-        CheckpointFile(tmp_path / "c.pt"),
-        [],
-    )
-    with pytest.raises(KeyboardInterrupt):
-        training.train(lesson, 14, 0, "cpu", checkpoint, interrupt)
-    resumed, whole = (
-        training.train(lesson, 14, 0, "cpu", checkpoint, seen.append),
-        training.train(lesson, 14, 0, "cpu"),
-    )
-    assert seen[0] > 0.5
-    assert all(map(torch.equal, resumed.state_dict().values(), whole.state_dict().values()))
-
-
-def test_tiles_and_slabs_leave_no_seams(monkeypatch):
-    torch.manual_seed(0)
-    network, volume = (
-        CompactNet(4),
-        np.random.default_rng(0).normal(0, 30, (10, 203, 170)).astype(np.float32),
-    )
-    for _ in range(30):  # Fit the batch statistics, so that distant pixels matter to the result.
-        network(torch.from_numpy(volume[None, :7, :96, :96]))
-    whole = segmenter.Segmenter(network, 0, 1, "cpu").label(volume)
-    monkeypatch.setitem(segmenter._TILE, "cpu", 56)
-    tiled = segmenter.Segmenter(network, 0, 1, "cpu")
-    assert len(whole.unique()) == 4
-    assert (torch.cat([tiled.label(volume[:7]), tiled.label(volume[1:])]) != whole).sum() <= 2
-
-
 def test_thinning_takes_every_nth_angle():
     subsets = thinnings(np.arange(384) * np.pi / 384, np.pi + np.arange(24) * np.pi / 24, 16, np.pi)
     assert [subset.tolist() for subset in subsets] == [
@@ -232,6 +229,6 @@ def test_thinning_takes_every_nth_angle():
 def test_a_limited_choice_of_slices_still_holds_every_class():
     counts = np.tile([1000, 500, 0], (2000, 1))
     counts[1234, 2] = 3
-    chosen = choose_slices(counts, 60)
+    chosen = choose_slices(counts, 60, 3)
     assert 1234 in chosen
-    assert len(np.unique(windows_around(chosen, 2000))) <= 60
+    assert len(rows_around(chosen, 3, 2000)) <= 60

@@ -113,7 +113,9 @@ def _overlaps(
         if not true.size:
             continue
         values = sorted({*count_labels(labels, found[0].path), *count_labels(true, truth[0].path)})
-        counts = confusion(np.searchsorted(values, true), np.searchsorted(values, labels), len(values))
+        counts = confusion(
+            np.searchsorted(values, true), np.searchsorted(values, labels), len(values)
+        )
         pairs.update({(values[i], values[j]): int(n) for (i, j), n in np.ndenumerate(counts) if n})
         right, moved = right + int((labels == true)[changed].sum()), moved + int(changed.sum())
         slices += int(painted.sum())

@@ -52,7 +52,7 @@ def preview(
 
 
 @contextmanager
-def _surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
+def surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
     given = settings.model_dump(exclude_unset=True, include={"device", *SliceSettings.model_fields})
     with TemporaryDirectory() as folder:
         whole = absolute(ReconstructSettings.checked(given | more | {"out": folder}))
@@ -73,7 +73,7 @@ def _quiet() -> Iterator[None]:
 
 
 def inspect_job(settings: ScanSettings) -> str:
-    with _quiet(), _surveyed(settings, frames="0:1", device="cpu") as run:
+    with _quiet(), surveyed(settings, frames="0:1", device="cpu") as run:
         series, grid = run.plan.series, run.plan.grid
         factor = upsampling(run.settings, run.plan)
     lines = [line for scan in series.scans[:3] for line in _contents(scan)]
@@ -136,7 +136,7 @@ def preview_job(settings: PreviewSettings) -> Path:
     row = (height - 1) // 2 if settings.row is None else settings.row
     if row >= height:
         raise InputError(f"--row {row} is off the detector, whose rows are 0 to {height - 1}.")
-    with _surveyed(
+    with surveyed(
         settings, rows=f"{row}:{row + 1}", frames=f"{settings.frame}:{settings.frame + 1}"
     ) as run:
         if settings.paganin:

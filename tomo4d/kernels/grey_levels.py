@@ -4,6 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 _SAMPLE = 1 << 20
+BLURS = (0.0, 0.7, 1.5)
+DISTINCT = 5.0  # standard deviations between two classes' grey levels
 
 
 def smoothed(slices: np.ndarray, sigma: float) -> np.ndarray:
@@ -36,16 +38,30 @@ def class_levels(values: np.ndarray, classes: int) -> np.ndarray:
 
 def label_by_level(volume: np.ndarray, classes: int) -> np.ndarray:
     """Classes numbered by rising attenuation, for (z, y, x) slices."""
-    volume = smoothed(volume, 1)
     # Edges would otherwise count as a class of their own between their two sides.
-    slope = np.hypot(*np.gradient(volume, axis=(1, 2)))
-    flat = slope <= np.quantile(_sample(slope), 0.8)
-    levels = class_levels(volume[flat], classes)
-    low, high = (
-        extreme(volume, (1, 5, 5)) for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
-    )
-    sharpened = np.where(flat, volume, np.where(high - volume < volume - low, high, low))
-    return np.digitize(sharpened, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
+    slope = np.hypot(*np.gradient(smoothed(volume, 1), axis=(1, 2)))
+    flat = (slope <= np.quantile(_sample(slope), 0.8)) | (classes == 2)
+    for blur in BLURS:  # No more than the noise needs, since it erases thin parts.
+        slices = smoothed(volume, blur)
+        levels = class_levels(slices[flat], classes)
+        if np.diff(levels).min() > DISTINCT * noise_level(slices) * (1 + 2 * blur):
+            break
+    return nearest_level(slices, levels, blur)
+
+
+def nearest_level(slices: np.ndarray, levels: np.ndarray, blur: float) -> np.ndarray:
+    """An edge between two levels passes through those between, which must not claim it."""
+    nearest = np.digitize(slices, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
+    side = 3 + 2 * round(blur)
+    for index in range(1, len(levels) - 1):
+        own = nearest == index
+        solid = ndimage.binary_opening(own, np.ones((1, side, side)))
+        # A thin shell around another class is attached to the rest of its own.
+        solid = ndimage.binary_propagation(solid, np.ones((1, 3, 3)), own)
+        below, above = levels[index - 1], levels[index + 1]
+        thin = own & ~solid
+        nearest[thin] = np.where(slices[thin] < (below + above) / 2, index - 1, index + 1)
+    return nearest
 
 
 def sample_level(slices: np.ndarray) -> float:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.kernels import solvers, variation
-from tomo4d.kernels.arrays import Array, namespace
+from tomo4d.kernels.arrays import Array, namespace, to_host
 from tomo4d.kernels.corrections.field_of_view import extend, overlap_weights
 from tomo4d.kernels.projector import WHOLE, Projector, projector_for
 from tomo4d.kernels.variation import Smoothing
 
 _STRENGTHS = (2.4, 1.2, 0.6, 0.3, 0.15)
 _WITHHELD_EVERY = 5
+_LEAST_BLUR = 0.5  # columns
 
 
 class Views(NamedTuple):
@@ -35,7 +36,7 @@ class Method:
 
     def __call__(self, views: Views, guides: Sequence[Array] = ()) -> Array:
         """The box. `guides` are whole slices with their margin."""
-        if self.name == "fbp":
+        if self.name == "fbp":  # It alone can make the box without the rest.
             return _fbp(self, views, self.size, self.box)
         return self.cropped(self.with_margin(views, guides))
 
@@ -91,21 +92,22 @@ def _least_squares(
 def _smooth(method: Method, views: Views, iterations: int, guides: Sequence[Array]) -> Array:
     assert method.smoothing
     projector, xp = method.projector(views), namespace(views.sinograms)
-    if guides:
-        start = sum(guides) / len(guides)
-    else:
-        # Blurred to about what so few projections resolve, since streaks are slow to fade.
-        blur = 0.25 * (projector.size / len(views.angles)) ** 0.8
-        columns = np.arange(views.sinograms.shape[2])
-        bell = np.exp(-0.5 * ((columns[:, None] - columns) / blur) ** 2)
-        blurred = views.sinograms @ xp.asarray(bell / bell.sum(axis=0), xp.float32)
-        start = _fbp(method, views._replace(sinograms=blurred), projector.size)
+    guess = sum(guides) / len(guides) if guides else 0
+    missing = views.sinograms - projector.project(guess) if guides else views.sinograms
+    # Blurred to about what so few projections resolve, since streaks are slow to fade.
+    blur = np.hypot(_LEAST_BLUR, 0.25 * (projector.size / len(views.angles)) ** 0.8)
+    columns = np.arange(missing.shape[2])
+    bell = np.exp(-0.5 * ((columns[:, None] - columns) / blur).clip(-9, 9) ** 2)
+    blurred = missing @ xp.asarray(bell / bell.sum(axis=0), xp.float32)
+    start = _fbp(method, views._replace(sinograms=blurred), projector.size)
+    start += guess
     return variation.total_variation(
         projector, views.sinograms, start, method.smoothing, iterations, guides
     )
 
 
 METHODS: dict[str, tuple[Callable[[Method, Views, int, Sequence[Array]], Array], int]] = {
+    "fbp": (lambda method, views, *_: _fbp(method, views, method.size + 2 * method.margin), 1),
     "sirt": (partial(_least_squares, solvers.sirt), 200),
     "cgls": (partial(_least_squares, solvers.cgls), 20),
     "tv": (_smooth, 30),
@@ -115,7 +117,7 @@ SMOOTHING_METHODS = ("tv", "guided")
 
 
 def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -> float:
-    """The mean squared error with which most of the projections predict the others."""
+    """The error with which most of the projections predict the others."""
     (sinograms, angles, center), xp = views, namespace(views.sinograms)
     ranks = np.argsort(np.argsort(angles % np.pi, kind="stable"))
     withheld = ranks % _WITHHELD_EVERY == 1
@@ -124,7 +126,9 @@ def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -
         for which in (~withheld, withheld)
     )
     predicted = method.projector(hidden).project(method.with_margin(given, guides))
-    return float(xp.square(predicted - hidden.sinograms).mean())
+    # Weighed by frequency, it stands for the error in the slices.
+    power = abs(np.fft.rfft(to_host(predicted - hidden.sinograms))) ** 2
+    return float((power * np.arange(power.shape[2])).mean())
 
 
 def choose_smoothing(method: Method, views: Views, strength: float | None = None) -> Smoothing:

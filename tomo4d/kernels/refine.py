@@ -14,7 +14,8 @@ _BAND_TOPS = (70, 90, 99, 100)  # confidence, in percent
 # Below a half, so that every state keeps meaning its own class.
 _MOST_MISTAKES = np.array([0.45, 0.3, 0.1, 0.0])
 BANDS = len(_BAND_TOPS)
-_LIVELIEST = 0.25  # of the sure labels in chains that vary, changed from one time point to the next
+THICK_REACH = 2
+_LIVELIEST = 0.02
 _ROUNDS = 30
 _PRIOR_CHAINS = 5.0  # The first guess counts as this many chains, so a few chains cannot overfit.
 
@@ -87,10 +88,22 @@ def _symmetric(emission: np.ndarray) -> np.ndarray:
 
 
 def too_lively(chains: np.ndarray) -> bool:
-    """Whether even the surest labels mostly do not last, so that time says little about the rest."""
-    classes, sure = chains // BANDS, chains % BANDS == BANDS - 1
-    pairs = sure[1:] & sure[:-1]
-    return bool((pairs & (classes[1:] != classes[:-1])).sum() > _LIVELIEST * pairs.sum() + 10)
+    """Whether certain labels often last for just one time point. Then so may the uncertain ones."""
+    classes, certain = chains // BANDS, chains[1:-1] % BANDS == BANDS - 1
+    between_equals = classes[2:] == classes[:-2]
+    lone = between_equals & (classes[1:-1] != classes[2:])
+    real = (lone & certain).sum()
+    return bool(real > _LIVELIEST * max((between_equals & certain).sum(), lone.sum()))
+
+
+def thick(mask: np.ndarray) -> np.ndarray:
+    """Flat indices of the parts of `mask` that are three voxels thick. Flicker is thinner."""
+    _, height, width = mask.shape
+    flat, core = mask.ravel(), np.flatnonzero(mask)
+    steps = np.array([0, 1, -1, width, -width, height * width, -height * width])
+    for step in steps[1:]:
+        core = core[flat.take(core + step, mode="clip")]
+    return np.unique((core + steps[:, None]).clip(0, flat.size - 1))
 
 
 def agreement(labels: np.ndarray) -> np.ndarray:

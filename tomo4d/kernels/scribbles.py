@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from tomo4d.kernels.grey_levels import class_means, smoothed
+from tomo4d.kernels.grey_levels import BLURS, DISTINCT, class_means, nearest_level, smoothed
 
-_DISTINCT = 5.0  # standard deviations between two classes' grey levels
 _FULLY_PAINTED = 0.9
 
 
@@ -19,7 +18,7 @@ def grown(slices: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     painted = labels < classes
     if painted.mean() > _FULLY_PAINTED:
         return labels
-    blur = next((s for s in (0.0, 0.7, 1.5) if _levels(smoothed(slices, s), labels, classes)), None)
+    blur = next((s for s in BLURS if _levels(smoothed(slices, s), labels, classes)), None)
     if blur is None:
         return labels
     slices = smoothed(slices, blur)
@@ -27,7 +26,7 @@ def grown(slices: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     group_of = np.full(256, len(groups), np.uint8)
     for index, members in enumerate(groups):
         group_of[members] = index
-    level = _nearest_level(slices, class_means(slices, group_of[labels], len(groups)), blur)
+    level = nearest_level(slices, class_means(slices, group_of[labels], len(groups)), blur)
     result = labels.copy()
     for index, members in enumerate(groups):
         free = (level == index) & ~painted
@@ -54,21 +53,6 @@ def _levels(slices: np.ndarray, labels: np.ndarray, classes: int) -> list[list[i
     spreads = np.array([np.ptp(np.quantile(values[c], [0.16, 0.84])) / 2 for c in order])
     gaps = np.diff(middles)
     shared = gaps < 0.15 * np.ptp(middles)
-    if (~shared & (gaps < _DISTINCT * (spreads[1:] + spreads[:-1]) / 2)).any() or shared.all():
+    if (~shared & (gaps < DISTINCT * (spreads[1:] + spreads[:-1]) / 2)).any() or shared.all():
         return []
     return [part.tolist() for part in np.split(np.array(order), np.flatnonzero(~shared) + 1)]
-
-
-def _nearest_level(slices: np.ndarray, levels: np.ndarray, blur: float) -> np.ndarray:
-    """An edge between two levels passes through those between, which must not claim it."""
-    nearest = np.digitize(slices, (levels[1:] + levels[:-1]) / 2).astype(np.uint8)
-    side = 3 + 2 * round(blur)
-    for index in range(1, len(levels) - 1):
-        own = nearest == index
-        solid = ndimage.binary_opening(own, np.ones((1, side, side)))
-        # A thin shell around another class is attached to the rest of its own.
-        solid = ndimage.binary_propagation(solid, np.ones((1, 3, 3)), own)
-        below, above = levels[index - 1], levels[index + 1]
-        thin = own & ~solid
-        nearest[thin] = np.where(slices[thin] < (below + above) / 2, index - 1, index + 1)
-    return nearest

@@ -13,7 +13,7 @@ from tomo4d.kernels.projector import projector_for
 
 Shift = tuple[float, float, float]
 REACH = 2  # Interpolation reads this many voxels on each side.
-_NEGLIGIBLE = 0.06  # voxels; interpolation would blur by more
+_NEGLIGIBLE = (0.15, 0.06, 0.06)  # voxels; a changing sample biases the fit by about as much
 _FITTED_ANGLES = 32
 _DISTURBED_SHARE, _SQUARE = 0.4, 24
 

@@ -24,8 +24,9 @@ HALO = 4  # slices on each side of a slab; further ones barely change it
 _PULL, _FIRST_PULL = 3.0, 0.04
 _EDGE, _CHANGE = 6.0, 0.09
 _REWEIGH_EVERY = 5
-_STRIDE = 0.1  # of the sample's grey level: how far smoothing may move a voxel in one iteration
-_DATA_SHARE = 0.2  # of the bound on the step lengths; the rest goes to the smoothing
+# How far smoothing may move a voxel in one iteration, as a share of the sample's grey level.
+_STRIDE, _GUIDED_STRIDE = 0.05, 0.1
+_DATA_SHARE = 0.1  # of the bound on the step lengths; the rest goes to the smoothing
 _QUIETEST = 5e-4  # of the thickest path: the projector is no more exact than this
 
 
@@ -55,7 +56,9 @@ def total_variation(
     xp, root = projector.xp, sinograms.shape[1] ** 0.5
     weight, grain = smoothing.noise * root, smoothing.noise / root
     most = smoothing.strength * weight
-    step = _STRIDE * smoothing.thickest / projector.size / max(most, weight)
+    # Dense scans start close to the answer, and short steps keep that start's sharp edges.
+    stride = (_GUIDED_STRIDE if guides else _STRIDE) * min((projector.size / 8) ** 0.5 / root, 1)
+    step = stride * smoothing.thickest / projector.size / max(most, weight)
     gains = _whitening(projector) * np.float32(_DATA_SHARE / step)
     flux_step = 1.3 * (1 - _DATA_SHARE) / (12 * step)
     fft, padded = _fft(xp), 2 * (len(gains) - 1)

@@ -11,7 +11,7 @@ from tomo4d.models.training import Lesson, Regime
 GAIN_RANGE = 0.08  # Examples vary this much in brightness, so the network tolerates it.
 _BATCH, _PATCH = 12, 64
 _ANCHORS_PER_CLASS = 100_000
-_DENOISING_WEIGHT = 3.0
+_DENOISING_WEIGHT = 0.1
 
 
 class CompactLesson(Lesson):
@@ -54,5 +54,7 @@ class CompactLesson(Lesson):
         belief = logs.exp() * (labels[:, None] != UNLABELLED)
         overlap, total = (belief * truth).sum((0, 2, 3)), (belief + truth).sum((0, 2, 3))
         dice = ((2 * overlap + 1) / (total + 1)).mean()
-        blur = (denoised - clean).square().mean()
+        blur = (
+            (denoised - clean).square().mean() + 1e-4
+        ).log()  # as a ratio, however clean the input
         return -(logs * truth).sum() / truth.sum() + 1 - dice + _DENOISING_WEIGHT * blur

@@ -45,16 +45,21 @@ class CompactNet(nn.Module):
         self.stem = Unit(2 * HALO + 1, widths[0], 4, 2)
         self.before, self.after = Unit(widths[0], widths[0]), Unit(widths[0], widths[0])
         self.levels = Level(*widths)
-        self.head = nn.Conv2d(widths[0], 4 * (classes + denoises), 1)
+        self.head = nn.Conv2d(widths[0], 4 * (classes + 2 * denoises), 1)
         self.head.weight.data[4 * classes :] = 0
         self.to(memory_format=torch.channels_last)
 
     def folded(self, slices: torch.Tensor) -> torch.Tensor:
-        """The logits, then the denoising correction, at half resolution: 2×2 channels for each."""
+        """The logits, then the two terms of `denoise`, at half resolution: 2×2 channels for each."""
         features = self.stem(slices.contiguous(memory_format=torch.channels_last))
         features = self.levels(features + self.before(features))
         return self.head(features + self.after(features))
 
     def forward(self, slices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         maps = functional.pixel_shuffle(self.folded(slices), 2)
-        return maps[:, : self.classes], slices[:, HALO] + maps[:, -1]
+        return maps[:, : self.classes], denoise(slices[:, HALO], maps[:, -2], maps[:, -1])
+
+
+def denoise(given: torch.Tensor, dropped: torch.Tensor, added: torch.Tensor) -> torch.Tensor:
+    """Half-resolution features cannot cancel a pixel's noise, but they can say how much of it to keep."""
+    return torch.addcmul(given + added, given, dropped, value=-1)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from tomo4d.kernels.arrays import batches, thread_count
-from tomo4d.models.compact_net import HALO, REACH, STRIDE, CompactNet, Unit
+from tomo4d.models.compact_net import HALO, REACH, STRIDE, CompactNet, Unit, denoise
 from tomo4d.models.dense_useg import DenseUSeg
 
 Network = CompactNet | DenseUSeg
@@ -87,14 +87,14 @@ class _Tiled(Segmenter):
                 slices = functional.pad(slices, margins, mode="replicate")
                 folded = self.network.folded(slices.unfold(0, 2 * HALO + 1, 1).permute(0, 3, 1, 2))
                 by_class = folded.contiguous().unflatten(1, (-1, 4))
-                found = [*_best(by_class[:, : self.network.classes].float()), by_class[:, -1]]
+                found = _best(by_class[:, : self.network.classes].float())
                 own = slice(None), own_rows, own_columns
-                for whole, values in zip(result, found, strict=True):
-                    if whole is not None:
-                        whole[part, rows, columns][own] = _unfolded(values)[own]
+                for whole, values in zip(result[:2], found, strict=True):
+                    whole[part, rows, columns][own] = _unfolded(values)[own]
                 if result.denoised is not None:
-                    given = tile[part.start + HALO : part.stop + HALO][own]
-                    result.denoised[part, rows, columns][own].mul_(self.scale).add_(given)
+                    terms = (_unfolded(by_class[:, term]) for term in (-2, -1))
+                    denoised = denoise(slices[HALO:-HALO], *terms)[own].float()
+                    result.denoised[part, rows, columns][own] = denoised * self.scale + self.offset
 
     def _tiles(self, length: int) -> Iterator[tuple[slice, slice]]:
         """What each tile reads, and the part of that which it keeps."""

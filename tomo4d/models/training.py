@@ -27,7 +27,6 @@ class Regime(NamedTuple):
     weight_decay: float = 0.05
     decoupled: bool = True
     validations: int = 0  # The best validated weights are kept.
-    cut_on_rise: float = 1.0  # multiplies the rates whenever the validation error rises
 
 
 class Lesson(Protocol):
@@ -103,8 +102,7 @@ class _State:
     """Everything that a checkpoint must hold."""
 
     def __init__(self, network: nn.Module, regime: Regime) -> None:
-        self.network, self.regime, self.step = network, regime, 0
-        self.errors: list[float] = []
+        self.network, self.step, self.least_error = network, 0, np.inf
         self.best: dict[str, torch.Tensor] = {}
         groups: dict[str, list[nn.Parameter]] = {prefix: [] for prefix in regime.rates}
         for name, parameter in network.named_parameters():
@@ -117,7 +115,6 @@ class _State:
         )
 
     def descend(self, loss: torch.Tensor, factor: float) -> None:
-        factor *= self.regime.cut_on_rise ** int((np.diff(self.errors) > 0).sum())
         for group in self.optimizer.param_groups:
             group["lr"] = group["rate"] * factor
         self.optimizer.zero_grad()
@@ -126,9 +123,9 @@ class _State:
         self.step += 1
 
     def judge(self, error: float) -> None:
-        if error <= min(self.errors, default=np.inf):
+        if error <= self.least_error:
+            self.least_error = error
             self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
-        self.errors.append(error)
 
     def snapshot(self) -> dict[str, torch.Tensor]:
         tensors = self.network.state_dict(prefix="network/")
@@ -136,13 +133,13 @@ class _State:
         for name, parameter in self.network.named_parameters():
             moments = self.optimizer.state[parameter].items()
             tensors |= {f"{name}/{kind}": value for kind, value in moments}
-        errors = torch.tensor(self.errors, dtype=torch.float64)
-        return tensors | {"step": torch.tensor(self.step), "errors": errors}
+        error = torch.tensor(self.least_error, dtype=torch.float64)
+        return tensors | {"step": torch.tensor(self.step), "error": error}
 
     def restore(self, saved: dict[str, torch.Tensor]) -> None:
         names = list(self.network.state_dict())
         self.network.load_state_dict({name: saved[f"network/{name}"] for name in names})
-        self.step, self.errors = int(saved["step"]), saved["errors"].tolist()
+        self.step, self.least_error = int(saved["step"]), float(saved["error"])
         self.best = {name: saved[f"best/{name}"] for name in names if f"best/{name}" in saved}
         for name, parameter in self.network.named_parameters():
             # The fused optimiser needs its moments laid out exactly as the parameter is.

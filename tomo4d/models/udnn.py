@@ -23,19 +23,27 @@ class Udnn(nn.Module):
         self.first = nn.Conv2d(1, widths[0], (10, 17), padding=(4, 8))
         self.second = nn.Conv2d(widths[0], widths[1], (7, 13), padding=(3, 6))
         self.last = nn.Conv2d(widths[1], factor - 1, (7, 13), padding=(3, 6))
-        for name, parameter in self.named_parameters():
-            nn.init.normal_(parameter, std=0.001 * name.endswith("weight"))
-        self._start_linear(factor)
+        self._start(factor)
         self.to(memory_format=torch.channels_last)
 
     @torch.no_grad()
-    def _start_linear(self, factor: int) -> None:
-        """Pass each gap's two ends through, so that training starts from linear interpolation."""
+    def _start(self, factor: int) -> None:
+        """Start as linear interpolation, with the other channels on the small details that it misses.
+
+        From the published start, near zero, it is still behind linear interpolation after the steps
+        that a CPU has time for.
+        """
+        for name, parameter in self.named_parameters():
+            nn.init.normal_(parameter, std=0.001 * name.endswith("weight"))
+        details = self.first.weight[2:, :, 3:7, 4:13].normal_(std=2)
+        details -= details.mean((2, 3), keepdim=True)
+        nn.init.kaiming_normal_(self.second.weight[2:, 2:])
         later = torch.arange(1, factor) / factor
         for end, share in enumerate([1 - later, later]):
             self.first.weight[end, 0, 4 + end, 8] = self.second.weight[end, end, 3, 6] = 1
             self.last.weight[:, end, 3, 6] = share
-        assert self.first.bias is not None and self.last.bias is not None
+        assert self.first.bias is not None
+        assert self.last.bias is not None
         self.first.bias[:2], self.last.bias[:] = 0.5, -0.5  # clear of the rectifiers
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
@@ -72,12 +80,10 @@ def refill(network: Udnn, dense: Any, factor: int) -> None:
 class UdnnLesson(Lesson):
     """`dense` sinograms have evenly spaced angles, `gap` of which span a gap of the sparse scan."""
 
-    regime = Regime(
-        {"last": 1e-4, "": 1e-3}, lambda fraction: 1, 0.0, validations=60, cut_on_rise=0.1
-    )
-
     def __init__(self, dense: np.ndarray, gap: float, factor: int, widths: tuple[int, int]) -> None:
         self.gap, self.factor, self.widths = gap, factor, widths
+        # Wider layers take shorter steps, which move their output as far.
+        self.regime = Regime({"": 0.005 / max(widths[0], 24)}, weight_decay=0, validations=10)
         held = max(len(dense) // 8, 1)
         self._training = dense[: max(len(dense) - held, 1)]
         self._validation = self._windows(dense[-held:], _VALIDATED, np.random.default_rng(0))

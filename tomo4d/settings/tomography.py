@@ -145,7 +145,7 @@ class ReconstructSettings(ComputeSettings, SliceSettings):
     reference_center: Annotated[float | None, OrAuto] = Field(
         None, description="As --center, for the reference."
     )
-    udnn_steps: int = Field(2000, ge=1, le=10_000_000, description="Training steps of udnn.")
+    udnn_steps: int = Field(1000, ge=1, le=10_000_000, description="Training steps of udnn.")
     rows: Span | None = Field(None, description="A:B, the unbinned detector rows to reconstruct.")
     roi: Box | None = Field(None, description="Z0:Z1,Y0:Y1,X0:X1, the unbinned box to store.")
     frames: SteppedSpan | None = Field(

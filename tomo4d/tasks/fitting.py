@@ -25,7 +25,7 @@ from tomo4d.tasks.reconstruct import memory_per_block
 from tomo4d.tasks.run import Progress, Run
 
 VERSION = 1
-_TRIED_ROWS, _MATCHED_ROWS, _TAUGHT_ROWS = 8, 32, 32
+_TRIED_ROWS, _MATCHED_ROWS, _TAUGHT_ROWS = 16, 32, 32
 _MOST_ROWS_MOVED = 64
 _SURE_MATCH = 0.9
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,16 @@ from tomo4d.tasks.labelling import Labelled
 
 VERSION = 2
 _FITTED_LABELS = 300_000  # chains × frames
-_FITTED_SLICES = 16
+_FITTED_RUNS, _FITTED_SLICES = 4, 4
 _DECODED_LABELS = 1 << 24
 _FOLLOWED = (48, 192, 192)  # the box in which drift is measured
+
+
+class _Chains(NamedTuple):
+    first: np.ndarray  # the labels at the first time point
+    where: np.ndarray  # flat indices of the voxels whose label ever changes
+    classes: np.ndarray  # (t, voxel)
+    confidence: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,21 @@ class _Followed:
         return canvas[tuple(slice(before, length - after) for before, after, length in sides)]
 
     def _margins(self, t: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.shifts.max(axis=0) - self.shifts[t], self.shifts[t] - self.shifts.min(axis=0)
+        halo, shift = np.array([hmm.THICK_REACH, 0, 0]), self.shifts[t]
+        return halo + self.shifts.max(axis=0) - shift, halo + shift - self.shifts.min(axis=0)
 
-    def chains(self, slices: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The first canvas, where labels ever differ from it, and there the classes and confidences.
+    def chains(self, slices: slice, keep_thick: bool) -> _Chains:
+        """With `keep_thick`, both sides of a change that is too thick to be flicker are certain.
 
         Reading twice keeps the constant voxels, which are most of them, out of memory.
         """
-        first, frames = self.read(self.labels, 0, slices), len(self.shifts)
-        varying = np.zeros(first.shape, bool)
+        first = previous = self.read(self.labels, 0, slices)
+        varying, frames, real = np.zeros(first.shape, bool), len(self.shifts), []
         for t in range(1, frames):
-            varying |= self.read(self.labels, t, slices) != first
+            labels = self.read(self.labels, t, slices)
+            changed, previous = labels != previous, labels
+            varying |= changed
+            real += [hmm.thick(changed)] if keep_thick else []
         where = np.flatnonzero(varying)
         classes, confidence = np.zeros((2, frames, len(where)), np.uint8)
         for t in range(frames if len(where) else 0):
@@ -64,7 +76,9 @@ class _Followed:
             for value in self.values[1:]:
                 classes[t] += labels >= value
             confidence[t] = self.read(self.confidence, t, slices).ravel()[where]
-        return first, where, classes, confidence
+        for t, voxels in enumerate(real):
+            confidence[t : t + 2, np.searchsorted(where, voxels)] = 100
+        return _Chains(first, where, classes, confidence)
 
 
 def refine(run: Labelled) -> None:
@@ -82,7 +96,7 @@ def refine(run: Labelled) -> None:
     work = partial(_refine_slab, followed, images, frames, how, tables)
     blocks = [Block(str(i), digest(key, tables), partial(work, i)) for i in range(len(image.slabs))]
     # Sized for a series in which a fifth of the voxels change label at some time.
-    canvas = np.prod(np.ptp(shifts, axis=0) + np.array([image.depth, *image.shape[2:]]))
+    canvas = np.prod(np.ptp(shifts, axis=0) + np.array([image.depth + 4, *image.shape[2:]]))
     memory = int(canvas) * (8 * labelling.values.itemsize + 2 * len(frames) // 5)
     results = run.runner.run("refine", blocks, memory)
     gained = sum(np.array(result["gained"]) for result in results)
@@ -136,11 +150,12 @@ def _find_drift(labels: Image) -> Done:
 def _fit(followed: _Followed) -> Done:
     """The tables, or nothing if they would do harm."""
     depth, frames = followed.labels.shape[1], len(followed.shifts)
-    runs = batches(depth, _FITTED_SLICES // 4)
-    runs = runs[len(runs) // 8 :: -(-len(runs) // 4)]
+    runs = batches(depth, _FITTED_SLICES)
+    runs = runs[len(runs) // (2 * _FITTED_RUNS) :: -(-len(runs) // _FITTED_RUNS)]
     random, wanted, sample = np.random.default_rng(0), max(_FITTED_LABELS // frames, 200), []
     for slices in runs:
-        symbols = hmm.symbols(*followed.chains(slices)[2:])
+        found = followed.chains(slices, keep_thick=True)
+        symbols = hmm.symbols(found.classes, found.confidence)
         sample.append(symbols[:, random.permutation(symbols.shape[1])[: wanted // len(runs)]])
     chains = np.concatenate(sample, axis=1)
     if hmm.too_lively(chains):
@@ -158,7 +173,7 @@ def _refine_slab(
     tables: hmm.Hmm | None, index: int,
 ) -> Done:  # fmt: skip
     (image, changed_at), values = images, followed.values
-    canvas, where, chains, confidence = followed.chains(image.slabs[index])
+    canvas, where, chains, confidence = followed.chains(image.slabs[index], how == "learned")
     before = chains.copy()
     for part in batches(len(where), max(_DECODED_LABELS // len(chains), 1)):
         if tables is None:

@@ -1,0 +1,1 @@
+"""Accuracy of every method, on simulated and real data: `python -m benchmarks.quality [PART...]`."""

@@ -1,0 +1,117 @@
+"""The thesis's methods, run on simulated pins. These are not the thesis's own scores."""
+
+import numpy as np
+import torch
+
+from benchmarks.quality.simulated import REFINED, SEEDS, Experiment, manifest, pin, summary
+from benchmarks.timing import best_time, report
+from tomo4d.jobs.tomography import started
+from tomo4d.models.compact_net import CompactNet
+from tomo4d.models.dense_useg import FULL, DenseUSeg
+from tomo4d.models.segmenter import Segmenter
+from tomo4d.settings.tomography import ReconstructSettings
+from tomo4d.simulate import scans
+from tomo4d.tasks import fitting, prepare
+from tomo4d.tasks.recipe import Upsampling, recipe
+
+THESIS = {"method": "fbp", "network": "stacked-denseuseg-narrow"}
+
+
+def _training_seconds(out):
+    return manifest(out)["timings"]["train"]["seconds"]
+
+
+def _with_better_hmm(experiment, name, **settings):
+    rows = {}
+    for refine in "hmm-t", "hmm-tc":
+        out = experiment.run(name, refine=refine, **THESIS, **settings)
+        rows[refine] = experiment.label_scores(out)[REFINED] | {"seconds": _training_seconds(out)}
+    better = min(rows, key=lambda refine: rows[refine]["wrong_voxels"])
+    return rows[better], f"{better}, {rows['hmm-t']['seconds']:.0f} s"
+
+
+def pipeline(root):
+    """Three labelled slices: the default against FBP, the narrow stack and the better HMM."""
+    experiments = {
+        "pin": pin(root, SEEDS[0]),
+        "512 columns, 18 angles": Experiment.made(
+            root, "wide", seed=206, columns=512, projections=18, reference_projections=720
+        ),
+        "shifted reference": Experiment.made(
+            root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7"
+        ),
+    }
+    trials = (
+        experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", **THESIS) for n in (1, 10, 50)
+    )
+    _, short, long = map(_training_seconds, trials)
+    for name, experiment in experiments.items():
+        out = experiment.run("slices")
+        ours = experiment.label_scores(out)[REFINED]
+        # A reused model took no time, so the first run's is kept beside it.
+        clock = experiment.folder / "training-seconds"
+        if not clock.exists():
+            clock.write_text(
+                str(_training_seconds(out) or _training_seconds(experiment.run("timed")))
+            )
+        seconds = float(clock.read_text())
+        report(f"{name}: default, trained for {seconds:.0f} s", summary(ours))
+        steps = round(seconds * 40 / (long - short))
+        courses = {"thesis": {"steps": steps}}
+        if name == "pin":
+            courses["thesis, 4× as long"] = {"steps": 4 * steps}
+            courses["thesis, pre-trained first"] = {"steps": steps, "pretrain": steps}
+        for index, (course, settings) in enumerate(courses.items()):
+            theirs, how = _with_better_hmm(experiment, f"thesis-{index}", **settings)
+            share = ours["wrong_voxels"] / theirs["wrong_voxels"]
+            report(f"{name}: {course} ({how})", summary(theirs))
+            report(
+                f"{name}: the default's share of those errors",
+                f"{share:.2f}",
+                "at most 0.5",
+                share <= 0.5,
+            )
+
+
+def inference(root):
+    """Speed against the full-size stack with its overlapping windows, on the same threads."""
+    compact, stack = (
+        Segmenter.of(n, 0, 1, "cpu") for n in (CompactNet(4), DenseUSeg(4, FULL, True))
+    )
+    volume = torch.rand(38, 192, 192)
+    ours = 32 * 192**2 / best_time(lambda: compact.predict(volume, slice(0, 32)), 3)
+    with torch.inference_mode():
+        window = best_time(lambda: stack.network(torch.rand(1, 64, 64, 64)), 1)
+    # Inside a large volume, each window adds 32³ voxels; in one the size of a window, 64³.
+    for how, voxels in ("overlapping windows", 32**3), ("no overlap", 64**3):
+        times = ours * window / voxels
+        report(
+            f"default against the stack, {how}",
+            f"{times:,.0f}× ({ours / 1e6:.1f} Mvoxel/s)",
+            "100×",
+            times >= 100,
+        )
+
+
+def udnn(root):
+    """RMS error of the new projections at twice the angles, against exact ones, over all time points."""
+    experiment = pin(root, SEEDS[0])
+    folder, sample = experiment.folder, experiment.sample
+    settings = {"scans": folder / scans.SERIES, "reference": folder / scans.REFERENCE}
+    settings |= {"out": folder / "udnn", "interpolation": "udnn-narrow"}
+    errors = {"udnn-narrow": [], "linear": [], "cubic": []}
+    with started("reconstruct", ReconstructSettings.checked(settings)) as run:
+        for stage in prepare.average_flats, prepare.find_axis, fitting.train_upsampler:
+            stage(run)
+        for number, state in enumerate(scans.states_of(experiment.settings)[0]):
+            made = recipe(run, run.volumes, number)
+            views = made.middle_views(sample.rows)[1](np)
+            for kind, found in errors.items():
+                dense = (made.upsampling if kind.startswith("udnn") else Upsampling(2, kind))(views)
+                exact = sample.sinograms(state, dense.angles[1::2], dense.center)
+                found.append(
+                    np.mean((dense.sinograms[:, 1::2] * sample.pixel_size_mm - exact) ** 2)
+                )
+    rms = {kind: np.sqrt(np.mean(found)) for kind, found in errors.items()}
+    text = ", ".join(f"{kind} {value:.4f}" for kind, value in rms.items())
+    report("sinogram error", text, "udnn lowest", min(rms, key=rms.get) == "udnn-narrow")

@@ -200,20 +200,25 @@ def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_pa
     )
 
 
-def test_a_schedule_survives_a_restart_with_a_password_and_runs(tmp_path):
+def test_a_schedule_runs_and_outlasts_a_second_serve_that_joins_with_the_password(tmp_path):
     scan, out = series(tmp_path / "s.nxs", frames=3), tmp_path / "out"
-    parameters = {"settings": {"scans": [str(scan)], "out": str(out)}}
-    with serving(tmp_path) as first:
-        path = f"/deployments/{first.api.deployment('reconstruct')['id']}"
-        first.api(path, {"parameters": parameters}, "PATCH")
-        (made,) = first.api(f"{path}/schedules", [{"schedule": {"interval": 5}, "active": False}])
-    password = {"auth": ("beamline", "secret"), "PREFECT_API_AUTH_STRING": "beamline:secret"}
-    with serving(tmp_path, **password) as second:
-        assert Api(second.url).http.post("/flows/filter").status_code == 401
-        schedule = f"{path}/schedules/{made['id']}"
-        second.api(schedule, {"active": True}, "PATCH")
-        joined = {"PREFECT_API_URL": f"{second.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
+    password = {"PREFECT_API_AUTH_STRING": "beamline:secret"}
+    with serving(tmp_path, auth=("beamline", "secret"), **password) as server:
+        assert Api(server.url).http.post("/flows/filter").status_code == 401
+        path = f"/deployments/{server.api.deployment('reconstruct')['id']}"
+        settings = {"scans": [str(scan)], "out": str(out)}
+        server.api(path, {"parameters": {"settings": settings}}, "PATCH")
+        (made,) = server.api(f"{path}/schedules", [{"schedule": {"interval": 5}, "active": False}])
+        joined = {"PREFECT_API_URL": f"{server.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
         assert "401 Unauthorized" in tomo4d_says("serve", **joined).stderr
+        environment = os.environ | joined | password
+        with subprocess.Popen(
+            [*TOMO4D, "serve"], env=environment, stdout=subprocess.PIPE
+        ) as second:
+            said = second.stdout.readline()
+            second.terminate()
+        assert said.decode().endswith(f" at {server.url}\n")
+        server.api(f"{path}/schedules/{made['id']}", {"active": True}, "PATCH")
         eventually(lambda: (out / "run.json").exists() and manifest(out)["complete"])
-        second.api(schedule, method="DELETE")
-    assert np.array_equal(stored(out), rebuilt(scan))
+        assert np.array_equal(stored(out), rebuilt(scan))
+        server.api(f"{path}/schedules/{made['id']}", method="DELETE")

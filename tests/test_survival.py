@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -61,13 +62,14 @@ def test_exactly_the_missing_or_stale_work_is_redone(tmp_path):
     assert "100% of 6 blocks" in said
 
 
-def test_a_worker_of_a_killed_run_cannot_write_into_the_next_run(tmp_path):
+@pytest.mark.parametrize("successor", ["the next run", "its replacement"])
+def test_a_worker_that_was_given_up_is_waited_for(tmp_path, successor):
     workspace, order = Workspace(tmp_path), []
-    with workspace.locked():
-        pass
+    workspace.private.mkdir()
+    writing = partial(workspace.writing, "stage", "block", lambda: None)
 
     def orphan():
-        with workspace.writing(lambda: None):
+        with writing():
             order.append("began")
             time.sleep(0.5)
             order.append("wrote")
@@ -75,10 +77,11 @@ def test_a_worker_of_a_killed_run_cannot_write_into_the_next_run(tmp_path):
     thread = threading.Thread(target=orphan)
     thread.start()
     eventually(lambda: order)
-    with workspace.locked():
-        order.append("next run")
+    with workspace.locked() if successor == "the next run" else writing():
+        order.append(successor)
     thread.join()
-    assert order == ["began", "wrote", "next run"]
+    assert order == ["began", "wrote", successor]
+    assert not list(workspace.private.glob("writing-*"))
 
 
 def test_a_second_run_is_refused_and_leaves_the_first_alone(tmp_path):

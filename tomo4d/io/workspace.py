@@ -3,8 +3,6 @@
 import errno
 import os
 import re
-import socket
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,15 +88,9 @@ class Workspace:
         """Workers outlive a killed run. None may write once another run has OUT."""
         for permit in self._permits():
             permit.unlink(missing_ok=True)
-        for writer in list(self.private.glob("writing-*")):
-            try:
-                with filelock.FileLock(writer, _WRITER_SECONDS):
-                    writer.unlink(missing_ok=True)
-            except filelock.Timeout:
-                raise RunError(
-                    f"A worker has been writing in {self.root} for {_WRITER_SECONDS} s after its run"
-                    f" ended. Stop it; {writer.name} names its machine and process."
-                ) from None
+        for lock in list(self.private.glob("writing-*")):
+            with self._as_only_writer(lock):
+                pass
         for partial in list(leftovers(self.root)):
             partial.unlink(missing_ok=True)
 
@@ -106,13 +98,28 @@ class Workspace:
         return list(self.private.glob("running-*"))
 
     @contextmanager
-    def writing(self, check_permit: Callable[[], None]) -> Iterator[None]:
-        """Held by a worker for one block, so that OUT does not change hands in the middle of it."""
-        name = f"writing-{socket.gethostname()}-{os.getpid()}-{threading.get_native_id()}"
+    def writing(self, stage: str, name: str, check_permit: Callable[[], None]) -> Iterator[None]:
+        """A worker that is given up for lost may still be at work. Its block waits for it, as OUT does."""
         check_permit()
-        with self._explaining_a_full_disk(), filelock.FileLock(self.private / name):
+        with (
+            self._explaining_a_full_disk(),
+            self._as_only_writer(self.private / f"writing-{stage}-{name}"),
+        ):
             check_permit()
             yield
+
+    @contextmanager
+    def _as_only_writer(self, path: Path) -> Iterator[None]:
+        try:
+            lock = filelock.FileLock(path).acquire(_WRITER_SECONDS)
+        except filelock.Timeout:
+            raise RunError(
+                f"A lost worker, or one of an earlier run, has held {path} for {_WRITER_SECONDS} s."
+                " Stop it, and repeat the command."
+            ) from None
+        with lock:
+            yield
+            path.unlink(missing_ok=True)
 
     @contextmanager
     def _explaining_a_full_disk(self) -> Iterator[None]:

@@ -31,13 +31,13 @@ _SCRIPT = """\
 set -e
 cd {folder}
 export OMP_NUM_THREADS={cores}
-{setup}
 # Shortly before the time limit, queue again. The next start keeps the finished blocks.
 carry_on() {{
     trap '' TERM
     if [ "${{SLURM_RESTART_COUNT:-0}}" -lt {requeues} ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 }}
 trap carry_on USR1
+{setup}
 {command} &
 until wait $!; do
     code=$?

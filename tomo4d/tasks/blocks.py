@@ -65,7 +65,7 @@ class _Recorded:
 
     def __call__(self) -> dict[str, Any] | None:
         name, key, work = self.block
-        with suppress(CancelledError), self.workspace.writing(self.permit.check):
+        with suppress(CancelledError), self.workspace.writing(self.stage, name, self.permit.check):
             # Its worker may have been lost between recording the block and saying so.
             if (result := self.workspace.finished(self.stage, name, key)) is not None:
                 return result

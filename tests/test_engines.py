@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from functools import partial
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -205,7 +206,7 @@ def test_ray_stays_private_replaces_a_worker_and_takes_others_by_address(tmp_pat
         ]
         assert listening(psutil.Process()) == {"127.0.0.1"}
         (head,) = (p for p in psutil.Process().children() if p.name() == "gcs_server")
-        assert os.path.isfile(f"{head.environ()['HOME']}/ray_bootstrap_config.yaml")  # noqa: PTH113
+        assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").is_file()
 
         runner.workers._engine._dismiss()  # Its cores are free for the command that joins.
         scan, address = series(tmp_path / "s.nxs"), ray.get_runtime_context().gcs_address

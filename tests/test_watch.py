@@ -1,10 +1,10 @@
 """`watch`: complete scans are processed, and nothing else is."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,6 +13,7 @@ import pytest
 import tomo4d
 from tests.facility import TOMO4D, series, tomo4d_says
 from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo, write_tiffs
+from tomo4d.io.hdf5 import open_hdf5
 from tomo4d.jobs.watching import Watch, job_for
 from tomo4d.settings.facility import WatchSettings
 
@@ -43,7 +44,7 @@ def until(events, kind):
 
 
 def outcomes(events):
-    return {os.path.basename(event["scan"]): event["event"] for event in events}  # noqa: PTH119
+    return {Path(event["scan"]).name: event["event"] for event in events}
 
 
 def test_the_command_goes_on_past_bad_scans_and_prints_json(folder, clean):
@@ -148,13 +149,16 @@ def test_a_writer_is_never_blocked_and_its_change_is_not_missed(folder):
     edit = "import sys, h5py; h5py.File(sys.argv[1], 'r+').attrs['note'] = 'late'"
 
     def start(settings):
-        with tomo4d.io.hdf5.open_hdf5(scan):
+        with open_hdf5(scan):
             if not runs:
                 subprocess.run([sys.executable, "-c", edit, scan], check=True)
         runs.append(settings.scans)
 
-    assert until(watching(folder, start), "done")[0] == ["started", "waiting", "started", "done"]
-    assert runs == [[str(scan)]] * 2
+    events = watching(folder, start)
+    assert until(events, "done")[0] == ["started", "waiting", "started", "done"]
+    write_nxtomo(scan, counts(center=60))
+    assert until(events, "done")[0] == ["started", "done"]
+    assert runs == [[str(scan)]] * 3
 
 
 def test_a_master_file_waits_for_its_detector_file(folder, clean):

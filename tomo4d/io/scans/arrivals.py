@@ -61,15 +61,17 @@ class Arrivals:
         paths = self._candidates()
         self._entries = {path: self._entries.get(path) or _Entry() for path in paths}
         for path, entry in self._entries.items():
-            if self.changed(path) or time.monotonic() < entry.due:
+            # Complete scans pile up, so they are looked at ever more rarely.
+            known = entry.last if entry.last and entry.last.state == "complete" else None
+            early = time.monotonic() < entry.due
+            if (known and early) or self.changed(path) or early:
                 continue
-            arrival = self._examine(path, entry)
-            if self.changed(path):  # It grew meanwhile, or has linked files that must settle too.
+            arrival = known or self._examine(path, entry)
+            # It may have grown meanwhile, or have linked files that must settle too.
+            if not known and self.changed(path):
                 continue
             entry.pause = min(2 * entry.pause, _LONGEST_PAUSE)
-            entry.due = (
-                float("inf") if arrival.state == "complete" else time.monotonic() + entry.pause
-            )
+            entry.due = time.monotonic() + entry.pause
             if arrival != entry.last:
                 entry.last = arrival
                 yield arrival
@@ -82,6 +84,8 @@ class Arrivals:
             return False
         # By our own clock: a file server's may differ.
         self._changed, entry.pause = time.monotonic(), self._settings.settle
+        if entry.last and entry.last.state == "complete":
+            entry.last = None
         entry.signature, entry.due = signature, self._changed + entry.pause
         return True
 

@@ -140,7 +140,7 @@ def test_flicker_goes_and_a_pore_of_two_time_points_stays(tmp_path):
     assert (found[2:6, pore] == 3).mean(axis=1) == pytest.approx([0, 1, 1, 0], abs=0.25)
 
 
-@pytest.mark.parametrize("step", [(0, 1, 0), (1, -1, 2), (0.4, 0, -0.3)])
+@pytest.mark.parametrize("step", [(0, 1, 0), (1, -1, 2), (0.3, 0, -0.3), (0, 1.3, -2.7)])
 def test_drift_is_followed_and_the_labels_stay_where_they_are(tmp_path, monkeypatch, step):
     monkeypatch.setattr("tomo4d.tasks.plan._SLAB_VOXELS", 1)
     moves = np.outer(np.arange(8) - 3, step)
@@ -148,7 +148,7 @@ def test_drift_is_followed_and_the_labels_stay_where_they_are(tmp_path, monkeypa
     true = np.stack([sample.labels(State(t, move)) for t, move in zip(TIMES, moves, strict=True)])
     seen = flickering(true)
     found = refined(tmp_path, seen).refined.values
-    assert np.array(manifest(tmp_path / "out")["drift"]) == pytest.approx(moves - moves[0], abs=1)
+    assert manifest(tmp_path / "out")["drift"] == np.outer(np.arange(8), np.round(step)).tolist()
     assert (found != true).sum() < (seen != true).sum()
     with (tmp_path / "out/tables/classes.csv").open() as file:
         counted = [int(row["voxels"]) for row in csv.DictReader(file)]
@@ -188,3 +188,7 @@ def test_evaluate_gives_the_psnr_of_floats(tmp_path):
         saved(tmp_path / "a.npy", truth + 0.1), saved(tmp_path / "b.npy", truth)
     )
     assert scores["given"]["psnr_db"] == pytest.approx(40)
+
+
+def test_labels_without_mistakes_are_not_touched(tmp_path):
+    assert np.array_equal(refined(tmp_path, TRUE).refined, TRUE)

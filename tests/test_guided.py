@@ -40,12 +40,12 @@ def solved(name, views, guides=()):
 
 
 def simulated(folder, **settings):
-    small = {"columns": 96, "rows": 16, "frames": 2, "reference_projections": 144, "seed": 5}
+    small = {"columns": 96, "rows": 16, "frames": 3, "reference_projections": 144, "seed": 5}
     return simulate_job(SimulateSettings.checked({"out": folder, **small, **settings}))
 
 
 def true_volumes():
-    return np.stack([PIN.volume(time) for time in (0, 1)]) / PIN.pixel_size_mm
+    return np.stack([PIN.volume(time) for time in (0, 0.5, 1)]) / PIN.pixel_size_mm
 
 
 @pytest.mark.parametrize("method", ["sirt", "tv", "guided"])
@@ -154,7 +154,7 @@ def test_a_sample_wider_than_the_field_is_guided_too(tmp_path):
 
 def test_a_new_reference_makes_the_series_stale(tmp_path):
     first, second = simulated(tmp_path / "a"), simulated(tmp_path / "b", reference_time="before")
-    for folder, reused in (first, 0), (first, 2), (second, 0):
+    for folder, reused in (first, 0), (first, 3), (second, 0):
         out = tomo4d.reconstruct(
             first / "series.nxs", tmp_path / "out", reference=folder / "reference.nxs"
         )

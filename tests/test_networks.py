@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,10 +8,12 @@ import tomo4d
 from tomo4d.io.model_weights import CheckpointFile
 from tomo4d.kernels.upsample import upsample
 from tomo4d.models import segmenter, training, udnn
+from tomo4d.models.compact_lesson import CompactLesson
 from tomo4d.models.compact_net import CompactNet
-from tomo4d.models.dense_useg import FULL, NARROW, DenseUSeg
+from tomo4d.models.dense_lesson import DenseLesson
+from tomo4d.models.dense_useg import FULL, NARROW, DenseUSeg, Widths
 from tomo4d.models.examples import Examples
-from tomo4d.models.segmentation import NETWORKS, Course, train_segmenter
+from tomo4d.models.segmentation import Course, train_segmenter
 from tomo4d.models.segmenter import Segmenter
 from tomo4d.simulate.pin import Pin
 from tomo4d.simulate.synthetic import synthetic_sample
@@ -100,20 +104,21 @@ def test_pre_training_alone_teaches_the_real_classes():
     )
 
 
-@pytest.mark.parametrize(("name", "steps"), [("compact", 14), ("stacked-denseuseg-narrow", 20)])
-def test_training_resumes_from_its_checkpoint(monkeypatch, tmp_path, name, steps):
+@pytest.mark.parametrize("dense", [False, True])
+def test_training_resumes_from_its_checkpoint(monkeypatch, tmp_path, dense):
     def interrupt(fraction):
-        if fraction >= 0.5:
+        if fraction >= 0.4:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
     examples, checkpoint, seen = pin_examples(), CheckpointFile(tmp_path / "c"), []
-    lesson = NETWORKS[name].lesson(examples, examples.grey_scale)
+    small = partial(DenseLesson, Widths(4, 4, 2, 16), True) if dense else CompactLesson
+    lesson, steps = small(examples, examples.grey_scale), 22
     with pytest.raises(KeyboardInterrupt):
         training.train(lesson, steps, 0, "cpu", checkpoint, interrupt)
     resumed = training.train(lesson, steps, 0, "cpu", checkpoint, seen.append)
     whole = training.train(lesson, steps, 0, "cpu")
-    assert seen[0] >= 0.5
+    assert seen[0] >= 0.4
     assert all(map(torch.equal, resumed.state_dict().values(), whole.state_dict().values()))
 
 

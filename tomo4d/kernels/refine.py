@@ -1,9 +1,9 @@
 """The learned HMM: each voxel's labels over time are noisy observations of a hidden Markov chain.
 
 Voxels whose label never changes are left alone, so the model describes the others. It is fitted to
-them by Baum-Welch, because how fast a sample changes differs from one experiment to the next.
-Each band of confidence has its own rate of mistakes. The top band has none, so that a real event
-survives however brief it is.
+them, because how fast a sample changes differs from one experiment to the next. Each band of
+confidence has its own rate of mistakes. The top band has none, so that a real event survives
+however brief it is.
 """
 
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 _BAND_TOPS = (70, 90, 99, 100)  # confidence, in percent
-# Below a half, so that every state keeps meaning its own class.
-_MOST_MISTAKES = np.array([0.45, 0.3, 0.1, 0.0])
+_MOST_MISTAKES = 0.45  # Below a half, so that every state keeps meaning its own class.
+_BENEFIT_OF_DOUBT = 0.5  # Unsure voxels are at boundaries, where real changes are commonest too.
 BANDS = len(_BAND_TOPS)
 THICK_REACH = 2
 _LIVELIEST = 0.02
-_ROUNDS = 30
+_ROUNDS = 15
 _PRIOR_CHAINS = 5.0  # The first guess counts as this many chains, so a few chains cannot overfit.
 
 
@@ -33,15 +33,6 @@ def _rows_to_one(table: np.ndarray) -> np.ndarray:
 def symbols(labels: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     bands = np.searchsorted(_BAND_TOPS, np.arange(101)).astype(np.uint8)
     return labels * np.uint8(BANDS) + bands[confidence]
-
-
-def first_guess(classes: int) -> Hmm:
-    """Changes are rarer than mistakes."""
-    same, other = np.eye(classes), (1 - np.eye(classes)) / max(classes - 1, 1)
-    mistakes = _MOST_MISTAKES / 2
-    emission = same[..., None] * (1 - mistakes) + other[..., None] * mistakes
-    tables = np.ones(classes), 0.99 * same + 0.01 * other, emission.reshape(classes, -1)
-    return Hmm(*map(_rows_to_one, tables))
 
 
 def expected_counts(chains: np.ndarray, hmm: Hmm) -> Hmm:
@@ -64,36 +55,43 @@ def expected_counts(chains: np.ndarray, hmm: Hmm) -> Hmm:
 
 def fit(chains: np.ndarray, classes: int) -> Hmm:
     """The model of `chains` of `symbols`, (t, chain), which should be a sample of those that vary."""
-    hmm = prior = first_guess(classes)
-    weights = _PRIOR_CHAINS * np.array([1, len(chains), len(chains)])
-    for _ in range(_ROUNDS):
-        terms = zip(expected_counts(chains, hmm), weights, prior, strict=True)
-        start, transition, emission = (_rows_to_one(c + w * p) for c, w, p in terms)
-        hmm = Hmm(start, transition, _symmetric(emission))
+    rare_changes = _rows_to_one(0.01 + np.eye(classes) * classes)
+    hmm = Hmm(np.full(classes, 1 / classes), rare_changes, _emission(chains, classes))
+    for _round in range(_ROUNDS):
+        start, moves, _ = expected_counts(chains, hmm)
+        moves += _PRIOR_CHAINS * len(chains) * rare_changes
+        hmm = hmm._replace(start=_rows_to_one(start + 1), transition=_rows_to_one(moves))
     return hmm
 
 
-def _symmetric(emission: np.ndarray) -> np.ndarray:
-    """Make two classes pass for each other equally often, and a band as likely in any state.
+def _between_equals(chains: np.ndarray, classes: int) -> np.ndarray:
+    """Labels whose two neighbours in time agree, counted by [band, their label, its label]."""
+    labels, bands = np.divmod(chains.astype(int), BANDS)
+    cells = (bands[1:-1] * classes + labels[2:]) * classes + labels[1:-1]
+    counts = np.bincount(cells[labels[2:] == labels[:-2]], minlength=BANDS * classes**2)
+    return counts.reshape(BANDS, classes, classes)
 
-    Left free, one state learns to explain all the flicker at a boundary, and the boundary moves.
+
+def _emission(chains: np.ndarray, classes: int) -> np.ndarray:
+    """Mistakes are counted where they show: as lone labels between two equal ones.
+
+    Baum-Welch, left to find them, explains slow real movement as mistakes and erases it.
     """
-    classes = len(emission)
-    bands = _rows_to_one(np.moveaxis(emission.reshape(classes, classes, BANDS), 2, 0))
-    mistakes = np.maximum(bands, bands.mT) * (1 - np.eye(classes))
-    worst = mistakes.sum(axis=2).max(axis=1).clip(1e-30)
-    mistakes *= np.minimum(1, _MOST_MISTAKES / worst)[:, None, None]
-    bands = mistakes + np.eye(classes) * (1 - mistakes.sum(axis=2, keepdims=True))
+    same = np.eye(classes)
+    lone = _rows_to_one(_between_equals(chains, classes) + same) * (1 - same)
+    # Two classes pass for each other equally often, or the boundary between them would move.
+    mistakes = _BENEFIT_OF_DOUBT * (lone + lone.mT) / 2
+    mistakes /= (mistakes.sum(axis=2).max(axis=1) / _MOST_MISTAKES).clip(1)[:, None, None]
+    mistakes[-1] = 0
+    bands = mistakes + same * (1 - mistakes.sum(axis=2, keepdims=True))
     return np.moveaxis(bands, 0, 2).reshape(classes, -1) / BANDS
 
 
-def too_lively(chains: np.ndarray) -> bool:
+def too_lively(chains: np.ndarray, classes: int) -> bool:
     """Whether certain labels often last for just one time point. Then so may the uncertain ones."""
-    classes, certain = chains // BANDS, chains[1:-1] % BANDS == BANDS - 1
-    between_equals = classes[2:] == classes[:-2]
-    lone = between_equals & (classes[1:-1] != classes[2:])
-    real = (lone & certain).sum()
-    return bool(real > _LIVELIEST * max((between_equals & certain).sum(), lone.sum()))
+    counts = _between_equals(chains, classes)
+    lone = counts * (1 - np.eye(classes))
+    return bool(lone[-1].sum() > _LIVELIEST * max(counts[-1].sum(), lone.sum()))
 
 
 def thick(mask: np.ndarray) -> np.ndarray:

@@ -135,16 +135,15 @@ def _middle(image: Image, most: int) -> slice:
 
 def _find_drift(labels: Image) -> Done:
     rows = _middle(labels, _FOLLOWED[0])
-    edges = drift.boundaries(labels.read(0, rows)[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(
-        axis=(0, 1)
-    )
+    first = labels.read(0, rows)
+    edges = drift.boundaries(first[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(axis=(0, 1))
     sides = [
         [slice(start, start + most) for start in range(0, max(side - most, 0) + 1, most // 4)]
         for side, most in zip(edges.shape, _FOLLOWED[1:], strict=True)
     ]
     box = max(((y, x) for y in sides[0] for x in sides[1]), key=lambda box: edges[box].sum())
     volumes = (labels.read(t, rows)[:, *box] for t in range(labels.shape[0]))
-    return Done({"shifts": drift.find_drift(volumes).tolist()}, [])
+    return Done({"shifts": drift.find_drift(volumes, first[:, *box].shape).tolist()}, [])
 
 
 def _fit(followed: _Followed) -> Done:
@@ -158,7 +157,7 @@ def _fit(followed: _Followed) -> Done:
         symbols = hmm.symbols(found.classes, found.confidence)
         sample.append(symbols[:, random.permutation(symbols.shape[1])[: wanted // len(runs)]])
     chains = np.concatenate(sample, axis=1)
-    if hmm.too_lively(chains):
+    if hmm.too_lively(chains, len(followed.values)):
         return Done({}, [])
     tables = hmm.fit(chains, len(followed.values))
     return Done({name: table.tolist() for name, table in tables._asdict().items()}, [])

@@ -1,13 +1,16 @@
-"""Redraw the manual's pictures from simulated scans: `python -m docs.draw_pictures DEMO_OUT`."""
+"""Redraw the manual's pictures from simulated scans: `python -m docs.draw_pictures FOLDER`.
+
+What `python -m benchmarks.quality --keep FOLDER` left there is reused.
+"""
 
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import tifffile
 
 import tomo4d
+from benchmarks.quality.simulated import SEEDS, Experiment, pin
 from tests.scans import DARK, FLAT, counts, rebuilt, write_nxtomo
 from tomo4d.report import pictures
 from tomo4d.simulate.ellipses import discs
@@ -19,20 +22,36 @@ def save(captioned, across, name):
     pictures.sheet(captioned, across, 256).quantize(128).save(FOLDER / name, optimize=True)
 
 
-def overview(demo):
-    result, truth = tomo4d.open(demo), tifffile.imread(demo / "simulated/true_labels.tif")
-    z = int((truth[-1] == 3).sum(axis=(1, 2)).argmax())
-    times, window = (0, 4, 8, 11), pictures.grey_window(result.volumes[0, z].values)
-    greys = {
-        f"Time point {t}: 24 projections": pictures.grey(result.volumes[t, z].values, window)
-        for t in times
-    }
-    blank = pictures.grey(np.ones(truth.shape[2:]), (0, 1))
-    labels = {
-        f"Its labels{' ' * t}": pictures.overlay(blank, result.refined[t, z].values, range(4))
-        for t in times
-    }
-    save(greys | labels, 4, "overview.png")
+def overview(experiment):
+    result = tomo4d.open(experiment.run("slices"))
+    streaky = tomo4d.open(experiment.reconstruct("fbp", method="fbp")).volumes
+    z = int((result.refined[-1] == 3).sum(["y", "x"]).values.argmax())
+    window, sheet = pictures.grey_window(streaky[0, z].values), {}
+    blank = pictures.grey(np.ones(streaky.shape[2:]), (0, 1))
+    for t in 2, 8:
+        sheet[f"Time point {t}: plain backprojection"] = pictures.grey(streaky[t, z].values, window)
+        sheet[f"Time point {t}: tomo4d"] = pictures.grey(result.volumes[t, z].values, window)
+        sheet[f"Time point {t}: labels"] = pictures.overlay(
+            blank, result.refined[t, z].values, range(4)
+        )
+    save(sheet, 3, "overview.png")
+
+
+def methods(experiments):
+    sheet = {}
+    for name, experiment in experiments.items():
+        outs = {
+            method: experiment.reconstruct(method, method=method)
+            for method in ("fbp", "cgls", "tv")
+        }
+        outs["guided"] = experiment.reconstruct("guided_(default)")
+        sample, z = experiment.sample, 16
+        planes = {method: tomo4d.open(out).volumes[4, z].values for method, out in outs.items()}
+        planes["truth"] = sample.volume(4 / 11)[z] / sample.pixel_size_mm
+        planes["the reference"] = tomo4d.open(outs["guided"]).reference[0, z].values
+        window = -0.1 * planes["truth"].max(), 1.15 * planes["truth"].max()
+        sheet |= {f"{name}: {what}": pictures.grey(plane, window) for what, plane in planes.items()}
+    pictures.sheet(sheet, 6, 192).quantize(128).save(FOLDER / "methods.png", optimize=True)
 
 
 def corrections(folder):
@@ -77,6 +96,12 @@ def corrections(folder):
 
 
 if __name__ == "__main__":
-    overview(Path(sys.argv[1]))
+    kept = Path(sys.argv[1])
+    samples = {
+        "Pin": pin(kept, SEEDS[0]),
+        "Rock": Experiment.made(kept, "rock", sample="rock", seed=201),
+    }
+    overview(samples["Pin"])
+    methods(samples)
     with TemporaryDirectory() as scratch:
         corrections(Path(scratch))

@@ -14,11 +14,13 @@ from tomo4d.jobs.simulation import pin_settings
 from tomo4d.simulate.ellipses import discs
 from tomo4d.tasks import reconstruct as stage
 
+FURTHER = "denoised", "confidence", "changed_at"
 IMAGES = [
     "volumes.ome.zarr",
     "reference.ome.zarr",
     "volumes.ome.zarr/labels/segmentation",
     "volumes.ome.zarr/labels/refined",
+    *(f"volumes.ome.zarr/{name}" for name in FURTHER),
 ]
 
 
@@ -47,7 +49,7 @@ def test_other_readers_validate_and_open_every_image(labelled, name):
 
 def test_open_gives_every_image_with_coordinates(labelled):
     result = tomo4d.open(labelled)
-    assert set(result) == {"volumes", "reference", "segmentation", "refined"}
+    assert set(result) == {"volumes", "reference", "segmentation", "refined", *FURTHER}
     assert result.t.values.tolist() == [0, 6, 12, 18, 24, 30]
     assert (result.x.units, result.volumes.value_unit) == ("micrometer", "1/mm")
 

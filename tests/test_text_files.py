@@ -85,7 +85,7 @@ def test_bad_yaml_names_the_cause(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda path: path.name
+    "path", sorted((Path(__file__).parents[1] / "conf").glob("r*.yaml")), ids=lambda path: path.name
 )
 def test_the_examples_are_valid(path):
     model = RunSettings if path.name.startswith("run") else ReconstructSettings

@@ -127,7 +127,7 @@ def volumes(root):
     for seed in SEEDS:
         compare_methods(pin(root, seed), f"pin {seed}", others=seed == SEEDS[0])
     moved = Experiment.made(root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7")
-    compare_methods(moved, "pin 204, shifted reference", others=False)
+    compare_methods(moved, "shifted reference, pin 204", others=False)
 
 
 def compare_labels(experiment, name, others=True):

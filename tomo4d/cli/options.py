@@ -35,6 +35,7 @@ _METAVARS = {
     "truth": "VOLUME",
     "baseline": "VOLUME",
     "site": "FILE",
+    "keep": "WHAT,...",
     "confidence": "VOLUME",
 }
 
@@ -50,7 +51,8 @@ def _parameters(model: type[Settings]) -> Iterator[click.Parameter]:
     for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] != "out"):
         flag = "--" + name.replace("_", "-")
         shown = field.default not in (None, [], {}, (0, 0, 0)) and not field.is_required()
-        text = f"{field.description}  [default: {field.default}]" if shown else field.description
+        default = ",".join(field.default) if isinstance(field.default, list) else field.default
+        text = f"{field.description}  [default: {default}]" if shown else field.description
         if name in _ARGUMENTS:
             yield click.Argument([name], nargs=-1, metavar=f"{option(name)}...")
         elif field.annotation is bool:

@@ -1,6 +1,7 @@
 """A finished OUT as a lazy xarray dataset."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray
@@ -10,12 +11,15 @@ from tomo4d.io.store import attributes_of
 from tomo4d.io.workspace import Workspace
 
 
+def _levels(image: Path) -> list[dict[str, Any]]:
+    return attributes_of(image)["ome"]["multiscales"][0]["datasets"]
+
+
 def _finest_level(image: Path) -> xarray.DataArray:
-    attributes = attributes_of(image)
-    finest, *coarser = (image / d["path"] for d in attributes["ome"]["multiscales"][0]["datasets"])
+    finest, *coarser = (image / level["path"] for level in _levels(image))
     others = [path.name for path in coarser if path.parent == finest.parent]
     group = xarray.open_zarr(finest.parent, consolidated=False, drop_variables=others)
-    return group[finest.name].assign_attrs(attributes["tomo4d"])
+    return group[finest.name].assign_attrs(attributes_of(image)["tomo4d"])
 
 
 def open(out: str | Path) -> xarray.Dataset:
@@ -26,12 +30,9 @@ def open(out: str | Path) -> xarray.Dataset:
         raise InputError(f"{root} holds no finished run. Repeat its command to finish it.")
     if not (volumes := root / "volumes.ome.zarr").exists():
         raise InputError(f"{root} holds a model, not volumes.")
-    paths = {"volumes": volumes}
-    paths |= {
-        name: volumes / "labels" / name
-        for name in ("segmentation", "refined")
-        if "classes" in manifest
-    }
+    # Of volumes that were not kept, there is only a preview.
+    paths = {} if _levels(volumes)[0]["path"] != "s0/image" else {"volumes": volumes}
+    paths |= {name: volumes / "labels" / name for name in manifest.get("label_images", [])}
     paths |= {name: volumes / name for name in manifest.get("further_images", [])}
     paths |= {"reference": root / "reference.ome.zarr"} if manifest.get("reference_center") else {}
     arrays = {name: _finest_level(path) for name, path in paths.items()}
@@ -39,13 +40,13 @@ def open(out: str | Path) -> xarray.Dataset:
         arrays["reference"] = arrays["reference"].rename(t="scan")
     if "changed_at" in arrays:
         arrays["changed_at"] = arrays["changed_at"].squeeze("t")
-    multiscale = attributes_of(volumes)["ome"]["multiscales"][0]
+    multiscale = attributes_of(next(iter(paths.values())))["ome"]["multiscales"][0]
     scale, origin = (
         step[step["type"]] for step in multiscale["datasets"][0]["coordinateTransformations"]
     )
     coordinates = {}
     for axis, count, step, first in zip(
-        multiscale["axes"], arrays["volumes"].shape, scale, origin, strict=True
+        multiscale["axes"], next(iter(arrays.values())).shape, scale, origin, strict=True
     ):
         values = (axis["name"] == "t" and manifest["times"]) or first + step * np.arange(count)
         coordinates[axis["name"]] = (axis["name"], values, {"units": axis.get("unit", "index")})

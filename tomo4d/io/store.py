@@ -5,6 +5,7 @@ but not sizes. Labels' levels do not, because the ome-zarr-models validator cann
 """
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from tomo4d.kernels.pyramid import halve
 AXES = ("t", "z", "y", "x")
 MOST_HALVINGS = 4  # Slabs are a multiple of 2⁴ deep, so each makes its own part of every level.
 _SMALLEST_SIDE = 512
+_TOP = 65535
 _CHUNK = (8, 256, 256)
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
@@ -34,6 +36,10 @@ class Image:
     units: tuple[str | None, str | None]  # of time and of space
     dtype: str = "float32"
     is_label: bool = False
+    window: tuple[float, float] | None = (
+        None  # Floats are stored as uint16: the value of 0, and of 65535.
+    )
+    preview: bool = False  # Only the coarsest level is stored.
 
     @property
     def slabs(self) -> list[slice]:
@@ -54,16 +60,40 @@ class Image:
         return np.dtype(self.dtype).kind != "f"
 
     def labels(self, name: str, dtype: str) -> "Image":
-        return replace(self, path=self.path / "labels" / name, dtype=dtype, is_label=True)
+        return replace(
+            self,
+            path=self.path / "labels" / name,
+            dtype=dtype,
+            is_label=True,
+            window=None,
+            preview=False,
+        )
 
     def further(self, name: str, dtype: str) -> "Image":
         """Another image on the same grid, inside this one's folder."""
-        return replace(self, path=self.path / name, dtype=dtype)
+        window = self.window if dtype == self.dtype else None
+        return replace(self, path=self.path / name, dtype=dtype, window=window, preview=False)
+
+    @property
+    def _levels(self) -> range:
+        return range(len(self._factors) * self.preview, len(self._factors) + 1)
+
+    @property
+    def _stored_type(self) -> np.dtype:
+        return np.dtype("uint16" if self.window else self.dtype).newbyteorder("<")
+
+    @property
+    def _packing(self) -> dict[str, float]:
+        """As the CF conventions name it, so that xarray unpacks the values by itself."""
+        low, high = self.window or (0, 0)
+        return {"add_offset": low, "scale_factor": (high - low) / _TOP} if self.window else {}
 
     def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
         """Write the metadata. Shards that are already there are kept."""
         datasets, is_label = [], self.is_label
-        for level, shrink in enumerate(self._shrinks):
+        for level in range(self._levels[0]):
+            shutil.rmtree(self._array_path(level).parent, ignore_errors=True)
+        for level, shrink in zip(self._levels, self._shrinks[self._levels[0] :], strict=True):
             if not is_label:
                 _write_group(self._array_path(level).parent, {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
@@ -119,7 +149,7 @@ class Image:
             "zarr_format": 3,
             "node_type": "array",
             "shape": [self.shape[0], *sides],
-            "data_type": self.dtype,
+            "data_type": self._stored_type.name,
             "chunk_grid": {
                 "name": "regular",
                 "configuration": {"chunk_shape": [1, *chunk * pieces]},
@@ -128,6 +158,7 @@ class Image:
             "fill_value": 0,
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "dimension_names": AXES,
+            "attributes": self._packing,
         }
 
     def _array_path(self, level: int) -> Path:
@@ -136,14 +167,19 @@ class Image:
     def pyramid(self, slab: Array) -> Iterator[Array]:
         """What `write_slab` takes, made on the slab's device: every level, cut into chunks if float."""
         xp = namespace(slab)
-        for shrink, factors in zip(self._shrinks, [None, *self._factors], strict=True):
-            slab = halve(slab, factors) if factors else slab
+        for level, shrink in enumerate(self._shrinks):
+            slab = halve(slab, self._factors[level - 1]) if level else slab
+            if level not in self._levels:
+                continue
             if self._compressed:
                 yield xp.ascontiguousarray(slab)
                 continue
             _, chunk, pieces = self._layout(shrink)
             room = [(0, int(extra)) for extra in chunk * pieces - slab.shape]
             whole = xp.pad(slab, room) if np.any(room) else slab
+            if packing := self._packing:
+                steps = (whole - packing["add_offset"]) / packing["scale_factor"]
+                whole = xp.rint(steps).clip(0, _TOP).astype(xp.uint16)
             tiles = whole.reshape(np.stack([pieces, chunk], axis=1).ravel().tolist())
             yield xp.ascontiguousarray(tiles.transpose(0, 2, 4, 1, 3, 5))
 
@@ -152,8 +188,8 @@ class Image:
 
     def write_slab(self, t: int, index: int, levels: Sequence[np.ndarray]) -> list[Path]:
         """Write the slab's `pyramid` durably, and return the shards."""
-        shards = [self._shard_path(level, t, index) for level in range(len(levels))]
-        for level, values in enumerate(levels):
+        shards = {level: self._shard_path(level, t, index) for level in self._levels}
+        for level, values in zip(shards, levels, strict=True):
             if self._compressed:
                 shards[level].unlink(missing_ok=True)  # It may hold labels of another type.
                 array = open_array(self._array_path(level))
@@ -162,7 +198,11 @@ class Image:
                 target.write(values, can_reference_source_data_indefinitely=True).result()
             else:
                 _write_plain_shard(shards[level], values)
-        return shards
+        return list(shards.values())
+
+    def outside_window(self, slab: Array) -> int:
+        """How many of the slab's values would be stored clipped."""
+        return int(((slab < self.window[0]) | (slab > self.window[1])).sum()) if self.window else 0
 
     def read(self, t: int, z: slice = slice(None), level: int = 0) -> np.ndarray:
         if self._compressed:
@@ -173,9 +213,12 @@ class Image:
         for plane, row in zip(planes, wanted, strict=True):
             index, inside = divmod(row, chunk[0] * pieces[0])
             tiles = np.memmap(
-                self._shard_path(level, t, index), "<f4", "r", shape=(*pieces, *chunk)
+                self._shard_path(level, t, index), self._stored_type, "r", shape=(*pieces, *chunk)
             )
             plane[...] = tiles[inside // chunk[0], :, :, inside % chunk[0]].swapaxes(1, 2)
+        if packing := self._packing:
+            planes *= packing["scale_factor"]
+            planes += packing["add_offset"]
         return planes.reshape(len(wanted), pieces[1] * chunk[1], -1)[:, : sides[1], : sides[2]]
 
     def read_rows(self, t: int, rows: np.ndarray) -> np.ndarray:
@@ -188,7 +231,7 @@ class Image:
 
     def level_near(self, side: int) -> tuple[int, int]:
         """The coarsest level that is still `side` pixels across, and how much it shrinks z."""
-        level = int(np.clip(np.log2(max(self.shape[2:]) / side), 0, len(self._factors)))
+        level = int(np.clip(np.log2(max(self.shape[2:]) / side), self._levels[0], self._levels[-1]))
         return level, int(np.prod([factors[0] for factors in self._factors[:level]]))
 
 
@@ -200,7 +243,7 @@ def _write_plain_shard(path: Path, tiles: np.ndarray) -> None:
     length = tiles[0, 0, 0].nbytes
     offsets = np.arange(0, tiles.nbytes, length)
     with replacing(path) as partial, partial.open("wb") as file:
-        file.write(tiles.astype("<f4", copy=False).data)
+        file.write(tiles.astype(tiles.dtype.newbyteorder("<"), copy=False).data)
         file.write(np.stack([offsets, np.full_like(offsets, length)], axis=1).astype("<u8").data)
         file.flush()
         os.fsync(file.fileno())

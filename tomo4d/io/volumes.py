@@ -224,4 +224,11 @@ def _zarr(path: Path) -> list[Volume]:
         raise InputError(f"{path} holds {len(arrays)} arrays. Give the path of one.")
     name, array = arrays[0]
     files = sorted(file for file in (finest / name).rglob("*") if file.is_file())
+    if "scale_factor" in array.attrs:
+        floats = np.broadcast_to(np.float32(0), array.shape)
+        return _time_points(path, "", floats, partial(_unpacked, array), files)
     return _time_points(path, "", array, array.__getitem__, files)
+
+
+def _unpacked(array: Any, index: Index) -> np.ndarray:
+    return array[index] * array.attrs["scale_factor"] + array.attrs.get("add_offset", 0)

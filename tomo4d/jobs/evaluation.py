@@ -58,9 +58,15 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
         raise InputError(f"{out} holds no finished run. Repeat its command to finish it.")
     if not (grey or "classes" in manifest):
         raise InputError(f"{out} has no labels. To score its volumes, give a truth of floats.")
-    stored = {".", *manifest.get("further_images", []), *_LABELS.values()}
+    stored = {
+        *manifest.get("further_images", []),
+        *(f"labels/{n}" for n in manifest.get("label_images", [])),
+    }
+    stored |= {"."} if (images / "s0").exists() else set()
     parts = {name: part for name, part in (_VOLUMES if grey else _LABELS).items() if part in stored}
-    names = attributes_of(images / "labels/refined").get("tomo4d", {}).get("classes", {})
+    if not parts:
+        raise InputError(f"{out} has no volumes to score: they were not kept.")
+    names = attributes_of(images / "labels/segmentation").get("tomo4d", {}).get("classes", {})
     return {name: open_volumes([str(images / part)]) for name, part in parts.items()}, names
 
 

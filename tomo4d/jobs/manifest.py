@@ -91,7 +91,7 @@ def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) 
 
 
 def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """A rerun may change how volumes are made, but not which scan or which box they show."""
+    """A rerun may change how volumes are made and add time points, but not show another scan or box."""
     if "volumes_started" not in stored:
         return
     if _KINDS.get(stored["job"], stored["job"]) != _KINDS.get(wanted["job"], wanted["job"]):
@@ -101,8 +101,10 @@ def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> Non
         raise InputError(
             f"{out} holds the results of another scan, {before['path']}. Choose another OUT."
         )
-    same_box = all(stored["grid"][name] == wanted["grid"][name] for name in ("shape", "bin", "box"))
-    if not same_box or stored["frames"] != wanted["frames"]:
+    same_box = all(stored["grid"][name] == wanted["grid"][name] for name in ("bin", "box"))
+    # A series may gain time points. It may lose only those of a watched scan that failed.
+    kept = len(wanted["frames"]) if stored.get("growing") and not stored["complete"] else None
+    if not same_box or stored["frames"][:kept] != wanted["frames"][: len(stored["frames"])]:
         raise InputError(
             f"{out} holds volumes of shape {tuple(stored['grid']['shape'])}, made with other"
             " --rows, --roi, --bin or time points. Use the same ones, or choose another OUT."

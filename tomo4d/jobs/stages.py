@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,11 +39,16 @@ def absolute(settings: SomeSettings) -> SomeSettings:
 
 
 @contextmanager
-def holding(settings: Any, described: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Start the workers and lock OUT. It yields the fields that every `Work` has."""
+def holding(
+    settings: Any, described: dict[str, Any], running: Workers | None = None
+) -> Iterator[dict[str, Any]]:
+    """Start the workers, unless they are `running`, and lock OUT. It yields the fields that every `Work` has."""
     workspace = Workspace(Path(settings.out))
     manifest.check_fits(workspace.root, workspace.manifest(), described)
-    with closing(Workers(settings)) as workers, workspace.locked() as permit:
+    with (
+        nullcontext(running) if running else closing(Workers(settings)) as workers,
+        workspace.locked() as permit,
+    ):
         stored = workspace.manifest()
         manifest.check_fits(workspace.root, stored, described)
         if "volumes_started" in stored:  # The write grid is fixed once there are shards.

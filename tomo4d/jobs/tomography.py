@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from tomo4d.cluster.workers import Workers
 from tomo4d.errors import InputError
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
@@ -19,12 +20,13 @@ from tomo4d.tasks import fitting, prepare, refine, segment, summarise, thinning
 from tomo4d.tasks import reconstruct as reconstruction
 from tomo4d.tasks.labelling import LabelledRun, conditions, plan_labelling, with_model_settings
 from tomo4d.tasks.method_choice import with_method
-from tomo4d.tasks.plan import make_plan
+from tomo4d.tasks.plan import Plan, make_plan
 from tomo4d.tasks.run import Progress, Run
 
 _SURVEY: Stages = {"calibrate": prepare.average_flats, "center": prepare.find_axis}
 _VOLUMES: Stages = {
     "tune": fitting.tune,
+    "window": fitting.fit_window,
     "udnn": fitting.train_upsampler,
     "reference": reconstruction.reconstruct_reference,
     "align": fitting.align,
@@ -42,6 +44,13 @@ RUN: Stages = {
     "report": summarise.report,
 }
 _NOT_INHERITED = {"out", *ComputeSettings.model_fields}
+
+
+class Growth(NamedTuple):
+    """What a series that is still growing keeps from one look at its scans to the next."""
+
+    plan: Plan
+    workers: Workers
 
 
 def reconstruct(scans: Location | Sequence[Location], out: Location, **settings: Any) -> Path:
@@ -77,11 +86,11 @@ def _continued(settings: RunSettings) -> RunSettings:
 
 
 @contextmanager
-def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
+def started(job: str, settings: ReconstructSettings, growth: Growth | None = None) -> Iterator[Run]:
     """Check everything that can be checked, and only then touch OUT."""
     Workspace(Path(settings.out)).manifest()
     labels = getattr(settings, "labels", None)
-    plan = make_plan(settings, [labels] if labels else [])
+    plan = growth.plan if growth else make_plan(settings, [labels] if labels else [])
     given = settings.model_dump(
         exclude_unset=True, include=set(ReconstructSettings.model_fields) - _NOT_INHERITED
     )
@@ -97,15 +106,19 @@ def started(job: str, settings: ReconstructSettings) -> Iterator[Run]:
         labelling = plan_labelling(settings, plan.grid.shape, plan.series.chosen, alike)
         kind = partial(LabelledRun, labelling=labelling)
     described = manifest.describe(job, settings, plan)
-    with holding(settings, described) as held:
+    with holding(settings, described, growth.workers if growth else None) as held:
         plan = replace(plan, grid=replace(plan.grid, depth=described["grid"]["slab_depth"]))
-        described["given"] = given
+        described["given"], described["growing"] = given, bool(growth)
         described["given_to_reconstruct"] = (
             given if job == "reconstruct" else held["earlier"].get("given_to_reconstruct", {})
         )
         reference = Progress("reference", plan.references) if plan.references else None
         current = kind(
-            **held, plan=plan, volumes=Progress("volumes", plan.series), reference=reference
+            **held,
+            plan=plan,
+            volumes=Progress("volumes", plan.series),
+            reference=reference,
+            growing=bool(growth),
         )
         for scan in plan.scans:
             for note in scan.notes if scan is plan.scans[0] or len(plan.scans) < 10 else []:

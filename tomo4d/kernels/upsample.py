@@ -1,4 +1,4 @@
-"""More projections by interpolation along the angle axis. It trades streaks for a blur around the axis."""
+"""More projections by interpolation along the angle axis. It trades streaks for blur."""
 
 from functools import lru_cache
 

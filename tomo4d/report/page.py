@@ -13,8 +13,8 @@ _SHOWN_FRAMES = 4
 _SIDE = 400
 
 
-def _middle_slice(image: Image, t: int) -> np.ndarray:
-    level, shrink = image.level_near(_SIDE)
+def _middle_slice(image: Image, t: int, like: Image | None = None) -> np.ndarray:
+    level, shrink = (like or image).level_near(_SIDE)
     z = image.shape[1] // 2 // shrink
     return image.read(t, slice(z, z + 1), level)[0]
 
@@ -50,7 +50,9 @@ def render_report(
         }
         if labels:
             entry["labelled"] = pictures.data_url(
-                pictures.overlay(picture, _middle_slice(labels, t), [c["value"] for c in classes])
+                pictures.overlay(
+                    picture, _middle_slice(labels, t, volumes), [c["value"] for c in classes]
+                )
             )
         slices.append(entry)
     if classes:

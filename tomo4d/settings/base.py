@@ -97,8 +97,9 @@ Location = Annotated[
 Locations = Annotated[
     list[str], BeforeValidator(lambda value: [] if value is None else _listed(value))
 ]
-Names = Annotated[list[str], BeforeValidator(_comma_separated)]
-Vector = Annotated[tuple[float, float, float], BeforeValidator(_comma_separated)]
+CommaSeparated = BeforeValidator(_comma_separated)
+Names = Annotated[list[str], CommaSeparated]
+Vector = Annotated[tuple[float, float, float], CommaSeparated]
 FromPairs = BeforeValidator(_pairs)
 OrAuto = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

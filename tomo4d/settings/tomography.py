@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from tomo4d.settings.base import (
     AnyCase,
     Box,
+    CommaSeparated,
     FromPairs,
     Location,
     Locations,
@@ -25,6 +26,7 @@ Interpolation = Literal["linear", "cubic", "udnn", "udnn-narrow"]
 NetworkName = Literal[
     "compact", "denseuseg", "denseuseg-narrow", "stacked-denseuseg", "stacked-denseuseg-narrow"
 ]
+Kept = Annotated[Literal["volumes", "denoised", "labels"], AnyCase]
 DatasetRole = Literal["data", "flats", "darks", "angles", "keys", "times"]
 
 
@@ -146,6 +148,9 @@ class ReconstructSettings(ComputeSettings, SliceSettings):
         None, description="As --center, for the reference."
     )
     udnn_steps: int = Field(1000, ge=1, le=10_000_000, description="Training steps of udnn.")
+    dtype: Annotated[Literal["float32", "uint16"], AnyCase] = Field(
+        "float32", description="How the series' volumes are stored. uint16 takes half the space."
+    )
     rows: Span | None = Field(None, description="A:B, the unbinned detector rows to reconstruct.")
     roi: Box | None = Field(None, description="Z0:Z1,Y0:Y1,X0:X1, the unbinned box to store.")
     frames: SteppedSpan | None = Field(
@@ -208,7 +213,13 @@ class LabellingSettings(RefinementSettings, TrainingSettings):
 
 
 class RunSettings(LabellingSettings, ReconstructSettings):
-    pass
+    keep: Annotated[list[Kept], CommaSeparated] = Field(
+        ["volumes", "denoised", "labels"],
+        description=(
+            "Which of volumes, denoised and labels to store. Labels always are. Of volumes that"
+            " are not kept, only a small preview is ever written."
+        ),
+    )
 
 
 class SimulateSettings(Settings):

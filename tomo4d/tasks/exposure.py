@@ -105,7 +105,8 @@ class Source:
             )
             direct = Source(self.scan, self.key, self.calibration).exposure(members)
             work = partial(_unpack, direct, unpacked, number, remove_zingers)
-            blocks.append(Block(f"{unpacked.folder.name}-{number}", unpacked.folder.name, work))
+            name = f"{unpacked.folder.name}-{number}"
+            blocks.append(Block(name, f"{name}-{len(members)}", work))  # A last batch may grow.
         return blocks
 
 

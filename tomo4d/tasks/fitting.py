@@ -1,4 +1,4 @@
-"""What is fitted before a series is reconstructed: smoothing, shifts from the reference, and UDNN."""
+"""What is fitted before a series is reconstructed: smoothing, grey window, shifts and UDNN."""
 
 import shutil
 from dataclasses import replace
@@ -28,6 +28,7 @@ VERSION = 1
 _TRIED_ROWS, _MATCHED_ROWS, _TAUGHT_ROWS = 16, 32, 32
 _MOST_ROWS_MOVED = 64
 _SURE_MATCH = 0.9
+_HEADROOM = 6  # times the largest value in a few slices
 
 
 def _fit(run: Run, stage: str, part: Progress, works: dict[int, Any], *more: Any) -> list[dict]:
@@ -61,6 +62,24 @@ def _tune(made: Recipe, strength: float | None) -> Done:
     views = made.middle_views(_TRIED_ROWS)[1]
     found = device.compute(lambda xp: choose_smoothing(made.method, views(xp), strength))
     return Done({name: float(f"{value:.3g}") for name, value in found._asdict().items()}, [])
+
+
+def fit_window(run: Run) -> None:
+    """The values that uint16 volumes span: one window for the series, with room for surprises."""
+    if run.settings.dtype != "uint16":
+        return
+    chosen = run.volumes.series.chosen
+    numbers = chosen[:1] if run.growing else (chosen[0], chosen[len(chosen) // 2], chosen[-1])
+    works = {n: partial(_extremes, recipe(run, run.volumes, n).plain()) for n in numbers}
+    reach = _HEADROOM * max(r["largest"] for r in _fit(run, "window", run.volumes, works)) or 1.0
+    # A power of two, so that zero is stored exactly.
+    step = 2.0 ** np.ceil(np.log2(reach / 49152))
+    run.window = run.manifest["window"] = (-16384 * step, 49151 * step)
+
+
+def _extremes(made: Recipe) -> Done:
+    rows = np.unique(np.linspace(0, made.grid.shape[0] - 1, 5).astype(int)).tolist()
+    return Done({"largest": max(float(abs(made.slices(slice(z, z + 1))).max()) for z in rows)}, [])
 
 
 def align(run: Run) -> None:

@@ -24,20 +24,31 @@ def scratch_folder(run: Run) -> Path:
     return Path(run.settings.scratch).expanduser().absolute() / f"tomo4d-{digest(run.out)}"
 
 
-def _scan_key(scan: Scan) -> str:
+def _scan_key(scan: Scan, growing: bool) -> str:
+    """A `growing` scan is known by its beginning, which is all that stays the same."""
     picks = [
         [index for _, index in images.items]
-        for images in (scan.projections, scan.flats, scan.darks)
+        for images in (
+            scan.projections.select([0]) if growing else scan.projections,
+            scan.flats,
+            scan.darks,
+        )
     ]
     # Which array of each file is read, and along which axes; not where the file is.
     names = [
         (
             type(source).__name__,
-            {k: v for k, v in vars(source).items() if k not in ("files", "rows")},
+            {k: v for k, v in vars(source).items() if k not in ("files", "rows", "shape")},
         )
         for source in scan.projections.sources + scan.flats.sources + scan.darks.sources
     ]
     reading = picks, names, scan.projections.shape, scan.flat_places, scan.values, scan.open_beam
+    if growing:
+        middle = np.array([scan.projections.shape[0] // 2])
+        firsts = [
+            images.select([0]) for images in (scan.projections, scan.flats, scan.darks) if images
+        ]
+        return digest(calibrate.VERSION, [images.read(middle) for images in firsts], reading)
     return digest(calibrate.VERSION, fingerprint(scan.files), modified(scan.files), reading)
 
 
@@ -49,8 +60,12 @@ def average_flats(run: Run) -> None:
         run.runner.workspace.private / "flats" / f"{part.name}-{index}" for part, index, _ in scans
     ]
     blocks = [
-        Block(folder.name, _scan_key(scan), partial(calibrate.calibrate, scan, folder))
-        for (_, _, scan), folder in zip(scans, folders, strict=True)
+        Block(
+            folder.name,
+            _scan_key(scan, run.growing and part is run.volumes),
+            partial(calibrate.calibrate, scan, folder),
+        )
+        for (part, _, scan), folder in zip(scans, folders, strict=True)
     ]
     memory = (2 * calibrate.MOST_IMAGES + 20) * 2 * int(np.prod(scans[0][2].projections.shape))
     results = run.runner.run("calibrate", blocks, memory)
@@ -115,12 +130,15 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
             unpack(run, part, series.chosen)
         results = run.runner.run("center", blocks)
         # Reference scans are hours apart, and the sample may have been remounted between them.
-        groups = [[result] for result in results] if part is run.reference else [results]
+        apart = part is run.reference or run.growing
+        groups = [[result] for result in results] if apart else [results]
         found = [
             a
             for group in groups
             for a in survey.align(group, series.center, run.settings.level_air)
         ]
+        if run.growing and part is run.volumes:
+            found = [replace(found[0], air_level=own.air_level) for own in found]
         part.alignments = {n: a for n, a in zip(numbers, found, strict=True) if n in series.chosen}
         findings.describe(run, part, dict(zip(numbers, results, strict=True)))
 

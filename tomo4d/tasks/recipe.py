@@ -121,16 +121,20 @@ class Recipe:
         recorded = self.read(rows)
         return rows, lambda xp: self.views(recorded, rows, xp)[0]
 
-    def prepared(self, slices: slice) -> Callable[[ModuleType], Made]:
-        """Read what `slices` need. The returned function makes them on the device."""
+    def prepared(self, slices: slice, counted: slice | None = None) -> Callable[[ModuleType], Made]:
+        """Read what `slices` need. The returned function makes them on the device.
+
+        Mended pixels are counted in `slices`, or in the `counted` ones among them.
+        """
         halo, factor = self.method.halo, self.grid.bin
         wide = slice(max(slices.start - halo, 0), min(slices.stop + halo, self.grid.shape[0]))
         own = slice(slices.start - wide.start, slices.stop - wide.start)
+        counted = counted or slices
+        rows = slice((counted.start - wide.start) * factor, (counted.stop - wide.start) * factor)
         recorded, guides = self.read(wide), [guide.read(wide) for guide in self.guides]
 
         def make(xp: ModuleType) -> Made:
-            counted = slice(own.start * factor, own.stop * factor)
-            views, repaired = self.views(recorded, wide, xp, counted)
+            views, repaired = self.views(recorded, wide, xp, rows)
             if not halo:
                 return Made(self.method(self.upsampling(views)), None, repaired)
             whole = self.method.with_margin(views, [guide(xp) for guide in guides])[own]

@@ -76,38 +76,57 @@ def reconstruct_reference(run: Run) -> None:
 
 
 def reconstruct(run: Run) -> None:
-    _reconstruct(run, run.volumes, "reconstruct", [_image(run, run.volumes)])
+    image = replace(_image(run, run.volumes), window=run.window)
+    kept = "volumes" in getattr(run.settings, "keep", ["volumes"])
+    _reconstruct(run, run.volumes, "reconstruct", [image], kept)
     run.manifest["upsample"] = upsampling(run.settings, run.plan)
     run.manifest["volumes_key"] = digest(run.volumes.keys)
-    repaired = run.manifest["repaired"]
-    if repaired["dead"] or repaired["zingers"]:
-        run.note(
-            f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger"
-            " pixels were filled in from their neighbours."
-        )
 
 
-def _reconstruct(run: Run, part: Progress, stage: str, images: list[Image]) -> None:
+def _reconstruct(
+    run: Run, part: Progress, stage: str, images: list[Image], kept: bool = True
+) -> None:
     """The first image gets the box; a second one gets the whole slices."""
-    part.image, slabs, blocks = images[0], len(images[0].slabs), {}
-    for t, number in enumerate(part.series.chosen):
-        made = recipe(run, part, number)
-        part.keys[number] = recipe_key(run, part, number, made)
+    slabs, blocks = len(images[0].slabs), {}
+    recipes = {number: recipe(run, part, number) for number in part.series.chosen}
+    for t, (number, made) in enumerate(recipes.items()):
+        part.keys[number] = digest(recipe_key(run, part, number, made), images[0].window)
         key = digest(part.keys[number], len(images))
         blocks[number] = [
             Block(f"{t}-{index}", key, partial(_reconstruct_slab, made, images, t, index))
             for index in range(slabs)
         ]
+    missing = [number for number, own in blocks.items() if run.runner.pending(stage, own)]
+    if missing and not kept:  # The labelling makes each slab when it needs it.
+        images, part.unstored = [replace(images[0], preview=True)], recipes
+    part.image = images[0]
     for image in images:
         image.create({"value_unit": run.manifest["value_unit"], "frames": list(part.series.chosen)})
-    unpack(run, part, [number for number, own in blocks.items() if run.runner.pending(stage, own)])
-    every = [block for own in blocks.values() for block in own]
-    by_frame = {number: Counter[str]() for number in blocks}
-    for at, result in enumerate(run.runner.run(stage, every, memory_per_block(run, part))):
+    if not part.unstored:
+        unpack(run, part, missing)
+        every = [block for own in blocks.values() for block in own]
+        tell_repairs(run, part, run.runner.run(stage, every, memory_per_block(run, part)))
+        release_buffers()
+
+
+def tell_repairs(run: Run, part: Progress, results: list[dict[str, int]]) -> None:
+    """`results` are those of every slab, in order."""
+    by_frame = {number: Counter[str]() for number in part.series.chosen}
+    repaired, slabs = run.manifest["repaired"], len(results) // len(by_frame)
+    for at, result in enumerate(results):
         by_frame[part.series.chosen[at // slabs]].update(result)
-        run.manifest["repaired"].update(result)
+        repaired.update(result)
     _warn_of_repairs(run, part, by_frame)
-    release_buffers()
+    if part is run.volumes and (repaired["dead"] or repaired["zingers"]):
+        run.note(
+            f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger"
+            " pixels were filled in from their neighbours."
+        )
+    if repaired["clipped"]:
+        run.warn(
+            f"{repaired['clipped']:,} voxels lie outside what uint16 holds here, and are stored at"
+            " its limits. Use --dtype float32 to keep them."
+        )
 
 
 def _warn_of_repairs(run: Run, part: Progress, by_frame: dict[int, Counter[str]]) -> None:
@@ -132,7 +151,10 @@ def _reconstruct_slab(made: Recipe, images: list[Image], t: int, index: int) -> 
     prepared = made.prepared(images[0].slabs[index])
 
     def make(xp: ModuleType) -> tuple[list[list[np.ndarray]], dict[str, int]]:
-        *volumes, repaired = prepared(xp)
+        box, whole, repaired = prepared(xp)
+        volumes = box, whole
+        if clipped := images[0].outside_window(volumes[0]):
+            repaired["clipped"] = clipped
         pyramids = (image.pyramid(volume) for image, volume in zip(images, volumes, strict=False))
         return [[download(level) for level in pyramid] for pyramid in pyramids], repaired
 

@@ -25,6 +25,8 @@ class Stored:
 
     keys: dict[int, str] = field(default_factory=dict, kw_only=True)
     image: Image | None = field(default=None, kw_only=True)
+    # Where the image is only a preview: each time point's `Recipe`, to make its slices on demand.
+    unstored: dict[int, Any] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass
@@ -78,6 +80,8 @@ class Run(Work[SomeSettings]):
     volumes: Progress
     reference: Progress | None
     upsampler_key: str = ""
+    window: tuple[float, float] | None = None  # of uint16 volumes
+    growing: bool = False  # More time points may follow, so nothing may depend on the later ones.
 
     @property
     def parts(self) -> list[Progress]:

@@ -20,7 +20,8 @@ from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import Labelled, LabelledRun, Labelling
 from tomo4d.tasks.prepare import unpack
-from tomo4d.tasks.recipe import recipe, recipe_key
+from tomo4d.tasks.recipe import Recipe, recipe, recipe_key
+from tomo4d.tasks.reconstruct import memory_per_block, tell_repairs
 from tomo4d.tasks.train import ReadSlices
 
 if TYPE_CHECKING:
@@ -59,7 +60,10 @@ def _segmenter(model: _Model, where: str) -> "Segmenter":
 
 def check_model_on_scans(run: LabelledRun) -> None:
     part, chosen = run.volumes, run.plan.series.chosen
-    recipes = {number: recipe(run, part, number).plain() for number in (chosen[0], chosen[-1])}
+    recipes = {
+        number: recipe(run, part, number).plain()
+        for number in (chosen[0], chosen[0 if run.growing else -1])
+    }
     readers = {n: (recipe_key(run, part, n, made), made.slices) for n, made in recipes.items()}
     check_model(run, readers, run.plan.grid.shape[0], partial(unpack, run, part, recipes))
 
@@ -106,26 +110,35 @@ def segment(run: Labelled) -> None:
         volumes.further("denoised", "float32"),
         read_card(model.folder).architecture,
     )
-    if architecture.denoises:
+    if architecture.denoises and "denoised" in getattr(run.settings, "keep", ["denoised"]):
         images.append(run.create_further(denoised, run.manifest["value_unit"]))
     else:
         shutil.rmtree(denoised.path, ignore_errors=True)
     labelling.keys = [
-        digest(VERSION, model.key, key, labelling.values) for key in run.volumes.keys.values()
+        digest(VERSION, model.key, key, labelling.values, volumes.preview)
+        for key in run.volumes.keys.values()
     ]
-    blocks = [
-        Block(
-            f"{t}-{index}",
-            key,
-            partial(_segment_slab, model, volumes, images, labelling.values, t, index),
-        )
-        for t, key in enumerate(labelling.keys)
-        for index in range(len(volumes.slabs))
-    ]
+    work, blocks = partial(_segment_slab, model, volumes, images, labelling.values), {}
+    for t, (number, key) in enumerate(zip(run.volumes.keys, labelling.keys, strict=True)):
+        made = run.volumes.unstored.get(number)
+        blocks[number] = [
+            Block(f"{t}-{index}", digest(key, len(images)), partial(work, made, t, index))
+            for index in range(len(volumes.slabs))
+        ]
     # A DenseUSeg reads whole windows, and keeps every class's probability.
     more = 0 if architecture.name == "compact" else 24 + 4 * len(labelling.classes)
     memory = (24 + more) * (volumes.depth + 6 + more) * volumes.shape[2] * volumes.shape[3]
-    keep_counts(run, run.runner.run("segment", blocks, memory))
+    fused = run if isinstance(run, LabelledRun) and run.volumes.unstored else None
+    if fused:
+        missing = [number for number, own in blocks.items() if run.runner.pending("segment", own)]
+        unpack(fused, fused.volumes, missing)
+        memory += (
+            memory_per_block(fused, fused.volumes) * (volumes.depth + 6 + more) // volumes.depth
+        )
+    results = run.runner.run("segment", [b for own in blocks.values() for b in own], memory)
+    keep_counts(run, results)
+    if fused:
+        tell_repairs(fused, fused.volumes, [result["repaired"] for result in results])
 
 
 def keep_counts(run: Labelled, results: list[dict[str, Any]]) -> None:
@@ -135,23 +148,30 @@ def keep_counts(run: Labelled, results: list[dict[str, Any]]) -> None:
 
 
 def _segment_slab(
-    model: _Model, volumes: Image, images: list[Image], values: np.ndarray, t: int, index: int
-) -> Done:
+    model: _Model, volumes: Image, images: list[Image], values: np.ndarray, made: Recipe | None,
+    t: int, index: int,
+) -> Done:  # fmt: skip
+    """With `made`, the volume is reconstructed here, and only its preview is stored."""
     segmenter, slab = _segmenter(model, device.current()), volumes.slabs[index]
-    rows = volumes.read_rows(t, segmenter.reach(slab))
+    wanted = segmenter.reach(slab).clip(0, volumes.shape[1] - 1)
+    first = int(wanted[0])
+    prepared = made.prepared(slice(first, int(wanted[-1]) + 1), slab) if made else None
+    stored = None if made else volumes.read_rows(t, wanted)
+    targets = [*images, volumes] if made else images
 
-    def label(xp: ModuleType) -> tuple[list[list[np.ndarray]], list[int]]:
-        found = segmenter.predict(xp.asarray(rows), slab)
+    def label(xp: ModuleType) -> tuple[list[list[np.ndarray]], dict[str, Any]]:
+        box, _, repaired = prepared(xp) if prepared else (None, None, {})
+        rows = xp.asarray(stored) if box is None else box[xp.asarray(wanted - first)]
+        found = segmenter.predict(rows, slab)
         counts = found.labels.ravel().bincount(minlength=len(values)).tolist()
-        arrays = [xp.from_dlpack(part) for part in found if part is not None]
+        arrays = [xp.from_dlpack(part) for part in found[: len(images)]]
         if values[-1] != len(values) - 1 or values[0]:
             arrays[0] = xp.asarray(values)[arrays[0]]
-        pyramids = (image.pyramid(array) for image, array in zip(images, arrays, strict=True))
-        return [[download(level) for level in pyramid] for pyramid in pyramids], counts
+        arrays += [] if box is None else [box[slab.start - first : slab.stop - first]]
+        pyramids = (image.pyramid(array) for image, array in zip(targets, arrays, strict=True))
+        levels = [[download(level) for level in pyramid] for pyramid in pyramids]
+        return levels, {"counts": counts, "repaired": repaired}
 
-    pyramids, counts = device.compute(label)
-    pairs = zip(images, pyramids, strict=True)
-    return Done(
-        {"counts": counts},
-        [f for image, levels in pairs for f in image.write_slab(t, index, levels)],
-    )
+    pyramids, result = device.compute(label)
+    pairs = zip(targets, pyramids, strict=True)
+    return Done(result, [f for image, levels in pairs for f in image.write_slab(t, index, levels)])

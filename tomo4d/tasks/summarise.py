@@ -8,21 +8,22 @@ from tomo4d.report.page import render_report
 from tomo4d.tasks.labelling import Labelled
 from tomo4d.tasks.run import Run, Work
 
-_OF_LABELS = ("classes", "hmm", "drift", "refined_voxels", "further_images")
+_OF_LABELS = ("classes", "hmm", "drift", "refined_voxels", "label_images", "further_images")
 
 
 def _class_rows(run: Labelled) -> list[dict[str, Any]]:
     record, labelling = run.manifest, run.labelling
-    size = record["grid"]["voxel_size_um"]
+    size, unrefined = record["grid"]["voxel_size_um"], labelling.counts["segmentation"]
+    refined = labelling.counts.get("refined", unrefined)
     return [
         {
             "frame": number,
             "time_s": record["times"] and record["times"][t],
             "class": item.value,
             "name": item.name,
-            "voxels": (voxels := int(labelling.counts["refined"][t, index])),
+            "voxels": (voxels := int(refined[t, index])),
             "volume_mm3": size and float(f"{voxels * (size / 1000) ** 3:.7g}"),
-            "voxels_unrefined": int(labelling.counts["segmentation"][t, index]),
+            "voxels_unrefined": int(unrefined[t, index]),
         }
         for t, number in enumerate(record["frames"])
         for index, item in enumerate(labelling.classes)

@@ -62,7 +62,9 @@ def train(run: LabelledRun) -> None:
         ]
     material = training.Material(
         [made.slices for made in recipes],
-        partial(part.image.read, part.series.chosen.index(number)),
+        part.unstored[number].slices
+        if part.unstored
+        else partial(part.image.read, part.series.chosen.index(number)),
         grid.shape,
         part.series.scans[part.series.frames[number].scan].path.name,
         digest(part.keys[number], keys),

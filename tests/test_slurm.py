@@ -200,4 +200,5 @@ def test_workers_that_cannot_start_fail_the_run_with_their_log(tmp_path):
     with pytest.raises(RunError, match="no-such-module: command not found"):
         rebuilt(scan, out, cluster="slurm", site=site)
     assert status(out)["state"] == "failed"
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    # Importing dask-jobqueue installs a handler of its own. A background job ignores the signal.
+    assert signal.getsignal(signal.SIGINT) in (signal.default_int_handler, signal.SIG_IGN)

@@ -27,7 +27,7 @@ def pin_examples():
 
 
 def predicted(model, volume, slab):
-    return model.predict(volume[model.reach(slab).clip(0, len(volume) - 1)], slab)
+    return model.predict(volume[model.reach(slab, len(volume))], slab)
 
 
 def parameters(network):

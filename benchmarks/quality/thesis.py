@@ -1,5 +1,7 @@
 """The thesis's methods, run on simulated pins. These are not the thesis's own scores."""
 
+import shutil
+
 import numpy as np
 import torch
 
@@ -42,19 +44,16 @@ def pipeline(root):
         ),
     }
     trials = (
-        experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", **THESIS) for n in (1, 10, 50)
+        experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", refine="none", **THESIS)
+        for n in (1, 10, 50)
     )
     _, short, long = map(_training_seconds, trials)
     for name, experiment in experiments.items():
-        out = experiment.run("slices")
-        ours = experiment.label_scores(out)[REFINED]
-        # A reused model took no time, so the first run's is kept beside it.
-        clock = experiment.folder / "training-seconds"
-        if not clock.exists():
-            clock.write_text(
-                str(_training_seconds(out) or _training_seconds(experiment.run("timed")))
-            )
-        seconds = float(clock.read_text())
+        shutil.rmtree(experiment.folder / "timed", ignore_errors=True)
+        out = experiment.run("timed")
+        ours, seconds = experiment.label_scores(out)[REFINED], _training_seconds(out)
+        whole = manifest(out)["seconds"]
+        report(f"{name}: the default run", f"{whole:.0f} s", "under 600 s", whole < 600)
         report(f"{name}: default, trained for {seconds:.0f} s", summary(ours))
         steps = round(seconds * 40 / (long - short))
         courses = {"thesis": {"steps": steps}}

@@ -42,7 +42,7 @@ def absolute(settings: SomeSettings) -> SomeSettings:
 def holding(
     settings: Any, described: dict[str, Any], running: Workers | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Start the workers, unless they are `running`, and lock OUT. It yields the fields that every `Work` has."""
+    """Start the workers, unless they are `running`, and lock OUT. It yields every `Work`'s fields."""
     workspace = Workspace(Path(settings.out))
     manifest.check_fits(workspace.root, workspace.manifest(), described)
     with (

@@ -96,7 +96,8 @@ def _symbol_counts(segmenter: Segmenter, examples: Examples) -> np.ndarray:
     for run in np.split(labelled, np.flatnonzero(np.diff(labelled // 16)) + 1):
         slab = slice(int(run[0]), int(run[-1]) + 1)
         found = segmenter.predict(
-            examples.volumes[0, examples.nearest(segmenter.reach(slab))], slab
+            examples.volumes[0, examples.nearest(segmenter.reach(slab, examples.rows[-1] + 1))],
+            slab,
         )
         seen = symbols(found.labels.cpu().numpy(), found.confidence.cpu().numpy(), classes)
         for row in run:

@@ -44,8 +44,8 @@ class Segmenter(ABC):
         return kind(network, offset, scale, device)
 
     @abstractmethod
-    def reach(self, slab: slice) -> np.ndarray:
-        """The rows that are read for `slab`. The caller repeats a volume's ends."""
+    def reach(self, slab: slice, depth: int) -> np.ndarray:
+        """The rows that are read for `slab`. Beyond a volume's ends they are repeated."""
 
     @abstractmethod
     def _fill(self, volume: torch.Tensor, slab: slice, result: Prediction) -> None: ...
@@ -71,8 +71,8 @@ class Segmenter(ABC):
 class _Tiled(Segmenter):
     """Statistics are fixed, and tiles are aligned and have real halos."""
 
-    def reach(self, slab: slice) -> np.ndarray:
-        return np.arange(slab.start - HALO, slab.stop + HALO)
+    def reach(self, slab: slice, depth: int) -> np.ndarray:
+        return np.arange(slab.start - HALO, slab.stop + HALO).clip(0, depth - 1)
 
     def _fill(self, volume: torch.Tensor, slab: slice, result: Prediction) -> None:
         assert isinstance(self.network, CompactNet)
@@ -107,24 +107,24 @@ class _Tiled(Segmenter):
 class _Windowed(Segmenter):
     """Cubes that overlap by half, on one grid for the whole volume. Their probabilities are averaged."""
 
-    def reach(self, slab: slice) -> np.ndarray:
-        side = self.network.widths[-1]
-        starts = self._starts(slab)
-        return np.arange(starts[0], starts[-1] + side)
+    def reach(self, slab: slice, depth: int) -> np.ndarray:
+        starts = self._starts(slab, depth)
+        return np.arange(starts[0], starts[-1] + self.network.widths[-1]).clip(0, depth - 1)
 
-    def _starts(self, span: slice) -> range:
+    def _starts(self, span: slice, length: int) -> range:
+        """No window starts in the last half patch, where it would hold little but padding."""
         step = self.network.widths[-1] // 2
-        return range(max(span.start // step - 1, 0) * step, span.stop, step)
+        stop = min(span.stop, max(length - step, 1))
+        return range(max(span.start // step - 1, 0) * step, stop, step)
 
     def _fill(self, volume: torch.Tensor, slab: slice, result: Prediction) -> None:
         side, classes = self.network.widths[-1], self.network.classes
         depth, height, width = result.labels.shape
-        # No window starts in the last half patch, where it would hold little but padding.
-        ys, xs = (self._starts(slice(0, max(n - side // 2, 1))) for n in (height, width))
+        ys, xs = (self._starts(slice(0, n), n) for n in (height, width))
         margins = 0, xs[-1] + side - width, 0, ys[-1] + side - height
         volume = functional.pad(self._standard(volume), margins, mode="replicate")
         sums = volume.new_zeros((classes + 1, depth, *volume.shape[1:]), dtype=torch.float32)
-        starts = self._starts(slab)
+        starts = self._starts(slab, slab.stop + side)[: 2 * len(volume) // side - 1]
         corners = list(product(starts, ys, xs))
         for part in batches(len(corners), max(_BATCH_VOXELS[self.device] // 16 // side**3, 1)):
             cubes = [

@@ -153,7 +153,7 @@ def _segment_slab(
 ) -> Done:  # fmt: skip
     """With `made`, the volume is reconstructed here, and only its preview is stored."""
     segmenter, slab = _segmenter(model, device.current()), volumes.slabs[index]
-    wanted = segmenter.reach(slab).clip(0, volumes.shape[1] - 1)
+    wanted = segmenter.reach(slab, volumes.shape[1])
     first = int(wanted[0])
     prepared = made.prepared(slice(first, int(wanted[-1]) + 1), slab) if made else None
     stored = None if made else volumes.read_rows(t, wanted)

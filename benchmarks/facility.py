@@ -4,6 +4,7 @@ kills     `kill -9` of the driver or of a worker at a random moment, then a reru
 scaling   Peak memory and time with ten times the rows, and ten times the time points.
 workers   Two one-core workers against one, and the share of one's time that is not blocks' work.
 planning  `submit --dry-run` of a file with the header of a 1.2 TB series.
+live      Seconds from a time point's last projection in a SWMR file to its labels.
 --tiny only shows that each part runs. Its figures mean nothing.
 """
 
@@ -28,7 +29,7 @@ import zarr
 import tomo4d
 from benchmarks.commands import COMMAND, measured
 from benchmarks.timing import report
-from tests.facility import dask_cluster
+from tests.facility import dask_cluster, swmr_writer
 from tomo4d.jobs.simulation import pin_settings
 from tomo4d.tasks import blocks
 
@@ -217,8 +218,33 @@ def planning(folder, *_):
     report("  memory of a block", f"{needs['block_memory'] / 1e9:.1f} GB")
 
 
+def live(folder, tiny, _):
+    scan, _, reference, _, labels = simulated(folder, *((48, 4, 3) if tiny else (192, 32, 12)))
+    model = folder / "trained"
+    measured("run", scan, "--reference", reference, "--labels", labels, "--steps", 50, "-o", model)
+    for name, more in ("tv", []), ("guided", ["--reference", reference]):
+        (raw := folder / name).mkdir()
+        line = [COMMAND, "watch", raw, "-o", folder / f"{name}-out", "--series", "--model", model]
+        line += [*more, "--projections-per-frame=24", "--json"]
+        with (
+            subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as watch,
+            swmr_writer(scan, raw / "live.nxs") as write_to,
+        ):
+            events, delays = map(json.loads, watch.stdout), []
+            for frame in range(3 if tiny else 12):
+                time.sleep(random.uniform(0, 0.5))
+                write_to(30 + 24 * (frame + 1))
+                start = time.perf_counter()
+                next(event for event in events if event["event"] == "stored")
+                delays.append(time.perf_counter() - start)
+            watch.terminate()
+        first, *later = delays  # The first one loads the model, and fits the centre.
+        figure = f"median {np.median(later):.2f} s, worst {max(later):.2f} s; first {first:.1f} s"
+        report(f"live labels, {name}", figure, "2 s", max(later) <= 2)
+
+
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (kills, scaling, workers, planning)}
+    PARTS = {part.__name__: part for part in (kills, scaling, workers, planning, live)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -106,3 +106,41 @@ def running_in(out, **settings):
         workspace.locked() as permit,
     ):
         yield Runner(workspace, Permit(permit), workers)
+
+
+_SWMR_WRITER = """
+import sys, h5py
+names = "instrument/detector/data", "instrument/detector/image_key", "sample/rotation_angle"
+with h5py.File(sys.argv[1]) as whole, h5py.File(sys.argv[2], "w", libver="latest") as file:
+    whole, entry = whole["entry"], file.create_group("entry")
+    entry["definition"] = "NXtomo"
+    for name in names:
+        side = whole[name].shape[1:]
+        entry.create_dataset(name, (0, *side), whole[name].dtype, maxshape=(None, *side), chunks=(1, *side))
+    entry[names[2]].attrs["units"] = "degree"
+    file.swmr_mode = True
+    print(flush=True)
+    for line in sys.stdin:
+        # The logs are a little ahead of the images, as they are at a beamline.
+        for ahead, name in enumerate(names):
+            done, count = len(entry[name]), min(int(line) + ahead, len(whole[name]))
+            entry[name].resize(count, 0)
+            entry[name][done:] = whole[name][done:count]
+            entry[name].flush()
+        print(flush=True)
+"""
+
+
+@contextmanager
+def swmr_writer(whole, path):
+    """Another process copies an NXtomo file, up to the image that the yielded function is given."""
+    line = [sys.executable, "-c", _SWMR_WRITER, whole, path]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+
+        def write_to(count):
+            print(count, file=writer.stdin, flush=True)
+            assert writer.stdout.readline()
+
+        assert writer.stdout.readline()
+        yield write_to
+    assert writer.returncode == 0

@@ -45,7 +45,7 @@ def pipeline(root):
     }
     trials = (
         experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", refine="none", **THESIS)
-        for n in (1, 10, 50)
+        for n in (1, 10, 70)
     )
     _, short, long = map(_training_seconds, trials)
     for name, experiment in experiments.items():
@@ -55,10 +55,10 @@ def pipeline(root):
         whole = manifest(out)["seconds"]
         report(f"{name}: the default run", f"{whole:.0f} s", "under 600 s", whole < 600)
         report(f"{name}: default, trained for {seconds:.0f} s", summary(ours))
-        steps = round(seconds * 40 / (long - short))
+        steps = round(seconds * 60 / (long - short))
         courses = {"thesis": {"steps": steps}}
         if name == "pin":
-            courses["thesis, 4× as long"] = {"steps": 4 * steps}
+            courses["thesis, 3× as long"] = {"steps": 3 * steps}
             courses["thesis, pre-trained first"] = {"steps": steps, "pretrain": steps}
         for index, (course, settings) in enumerate(courses.items()):
             theirs, how = _with_better_hmm(experiment, f"thesis-{index}", **settings)
@@ -80,7 +80,7 @@ def inference(root):
     volume = torch.rand(38, 192, 192)
     ours = 32 * 192**2 / best_time(lambda: compact.predict(volume, slice(0, 32)), 3)
     with torch.inference_mode():
-        window = best_time(lambda: stack.network(torch.rand(1, 64, 64, 64)), 1)
+        window = best_time(lambda: stack.network(torch.rand(2, 64, 64, 64)), 1) / 2
     # Inside a large volume, each window adds 32³ voxels; in one the size of a window, 64³.
     for how, voxels in ("overlapping windows", 32**3), ("no overlap", 64**3):
         times = ours * window / voxels

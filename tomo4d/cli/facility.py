@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import click
@@ -87,12 +87,23 @@ def watch(settings: Any, folder: str, prefect: bool | None, as_json: bool) -> No
     """Process each scan that arrives in FOLDER, once it is complete, into OUT/<its name>.
 
     Scans are labelled with --labels, --classes or --model, and otherwise only reconstructed.
+    With --series they are the time points of one run in OUT.
     """
+    from tomo4d.jobs.series import SeriesWatch
     from tomo4d.jobs.watching import Watch, job_for
 
-    watching, latest = Watch(folder, settings), {}
-    with runner(job_for(settings).name, prefect) as start:
-        for event in watching.events(start):
+    latest = {}
+    with ExitStack() as stack:
+        if settings.series and prefect:
+            raise InputError(
+                "--series runs directly, since a flow for each time point is too slow."
+            )
+        if settings.series:
+            events = SeriesWatch(folder, settings).events()
+        else:
+            watching = Watch(folder, settings)
+            events = watching.events(stack.enter_context(runner(job_for(settings).name, prefect)))
+        for event in stack.enter_context(closing(events)):
             latest[event["scan"]] = event["event"]
             words = f"{event['event'].capitalize()}: {event['scan']}"
             words += f" -> {event['out']}" if event["out"] else ""

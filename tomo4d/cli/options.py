@@ -27,7 +27,7 @@ _METAVARS = {
     "scratch": "DIR",
     "datasets": "ROLE=PATH,...",
     "paganin": "DELTA/BETA",
-    "cluster": "local|ADDRESS",
+    "cluster": "local|slurm|ADDRESS",
     "model": "MODEL",
     "reference_shift": "Z,Y,X",
     "drift": "Z,Y,X",
@@ -35,6 +35,9 @@ _METAVARS = {
     "truth": "VOLUME",
     "baseline": "VOLUME",
     "site": "FILE",
+    "pattern": "GLOB",
+    "marker": "ENDING",
+    "host": "HOST",
     "keep": "WHAT,...",
     "confidence": "VOLUME",
 }

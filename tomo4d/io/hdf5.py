@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,15 @@ def has_writer(path: Path) -> bool:
         h5py.File(path, "r", locking=False).close()
     except OSError as error:
         return "already open for write" in str(error)
+    return False
+
+
+def can_follow(path: Path) -> bool:
+    """Whether a SWMR writer has it open."""
+    with suppress(InputError, OSError):
+        if path.suffix.lower() in SUFFIXES and has_writer(path):
+            with open_hdf5(path) as file:
+                return bool(file.swmr_mode)
     return False
 
 

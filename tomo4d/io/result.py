@@ -22,6 +22,11 @@ def _finest_level(image: Path) -> xarray.DataArray:
     return group[finest.name].assign_attrs(attributes_of(image)["tomo4d"])
 
 
+def label_images(manifest: dict[str, Any]) -> list[str]:
+    """Both, unless the run says otherwise: a series that still grows is not refined yet."""
+    return manifest.get("label_images", ["segmentation", "refined"] * ("classes" in manifest))
+
+
 def open(out: str | Path) -> xarray.Dataset:
     """`volumes`, and the labels, further images and `reference` that exist, with coordinates."""
     root = Path(out).expanduser()
@@ -32,7 +37,7 @@ def open(out: str | Path) -> xarray.Dataset:
         raise InputError(f"{root} holds a model, not volumes.")
     # Of volumes that were not kept, there is only a preview.
     paths = {} if _levels(volumes)[0]["path"] != "s0/image" else {"volumes": volumes}
-    paths |= {name: volumes / "labels" / name for name in manifest.get("label_images", [])}
+    paths |= {name: volumes / "labels" / name for name in label_images(manifest)}
     paths |= {name: volumes / name for name in manifest.get("further_images", [])}
     paths |= {"reference": root / "reference.ome.zarr"} if manifest.get("reference_center") else {}
     arrays = {name: _finest_level(path) for name, path in paths.items()}

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Image:
     window: tuple[float, float] | None = (
         None  # Floats are stored as uint16: the value of 0, and of 65535.
     )
-    preview: bool = False  # Only the coarsest level is stored.
+    # Which of the pyramid's levels are stored. Each costs a file for every slab.
+    levels: Literal["all", "ends", "coarsest"] = "all"
 
     @property
     def slabs(self) -> list[slice]:
@@ -59,24 +60,19 @@ class Image:
     def _compressed(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    def labels(self, name: str, dtype: str) -> "Image":
-        return replace(
-            self,
-            path=self.path / "labels" / name,
-            dtype=dtype,
-            is_label=True,
-            window=None,
-            preview=False,
-        )
+    def labels(self, name: str, dtype: str, levels: Literal["all", "ends"] = "all") -> "Image":
+        path = self.path / "labels" / name
+        return replace(self, path=path, dtype=dtype, is_label=True, window=None, levels=levels)
 
     def further(self, name: str, dtype: str) -> "Image":
         """Another image on the same grid, inside this one's folder."""
         window = self.window if dtype == self.dtype else None
-        return replace(self, path=self.path / name, dtype=dtype, window=window, preview=False)
+        return replace(self, path=self.path / name, dtype=dtype, window=window, levels="ends")
 
     @property
-    def _levels(self) -> range:
-        return range(len(self._factors) * self.preview, len(self._factors) + 1)
+    def _levels(self) -> list[int]:
+        last = len(self._factors)
+        return {"all": list(range(last + 1)), "ends": [0, last], "coarsest": [last]}[self.levels]
 
     @property
     def _stored_type(self) -> np.dtype:
@@ -91,9 +87,10 @@ class Image:
     def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
         """Write the metadata. Shards that are already there are kept."""
         datasets, is_label = [], self.is_label
-        for level in range(self._levels[0]):
-            shutil.rmtree(self._array_path(level).parent, ignore_errors=True)
-        for level, shrink in zip(self._levels, self._shrinks[self._levels[0] :], strict=True):
+        for level, shrink in enumerate(self._shrinks):
+            if level not in self._levels:
+                shutil.rmtree(self.path / f"s{level}", ignore_errors=True)
+                continue
             if not is_label:
                 _write_group(self._array_path(level).parent, {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))

@@ -18,12 +18,14 @@ def directly(name: str, stage: Callable[[], None]) -> None:
 class Job(NamedTuple):
     name: str
     settings: type[ComputeSettings]
-    module: str  # holds `<name>_job`, and is imported on use so that --help is instant
+    module: str  # holds `<name>_job` and `needs`, and is imported on use so that --help is instant
     help: str
 
+    def function(self, name: str) -> Any:
+        return getattr(import_module(f"tomo4d.jobs.{self.module}"), name)
+
     def start(self, settings: Any, call: CallStage = directly) -> Path:
-        job = getattr(import_module(f"tomo4d.jobs.{self.module}"), f"{self.name}_job")
-        return job(settings, call)
+        return self.function(f"{self.name}_job")(settings, call)
 
 
 JOBS = {

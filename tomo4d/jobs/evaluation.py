@@ -9,6 +9,7 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.labels import count_labels
+from tomo4d.io.result import label_images
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
@@ -60,7 +61,7 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
         raise InputError(f"{out} has no labels. To score its volumes, give a truth of floats.")
     stored = {
         *manifest.get("further_images", []),
-        *(f"labels/{n}" for n in manifest.get("label_images", [])),
+        *(f"labels/{n}" for n in label_images(manifest)),
     }
     stored |= {"."} if (images / "s0").exists() else set()
     parts = {name: part for name, part in (_VOLUMES if grey else _LABELS).items() if part in stored}

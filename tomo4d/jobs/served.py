@@ -69,9 +69,15 @@ def slice_picture(out: Path) -> str | None:
     images = result.open(out)
     every = slice(None, None, -(-max(images.sizes["y"], images.sizes["x"]) // _SIDE))
     middle = images.isel(t=-1, z=images.sizes["z"] // 2, y=every, x=every)
-    plane = middle["volumes"].to_numpy()
-    shown = {"Slice": pictures.grey(plane, pictures.grey_window(plane))}
+    plane = middle["volumes" if "volumes" in middle else "confidence"].to_numpy()
+    shown = {
+        "Slice" if "volumes" in middle else "Confidence": pictures.grey(
+            plane, pictures.grey_window(plane)
+        )
+    }
     if "refined" in middle:
         values = [item["value"] for item in manifest["classes"]]
-        shown["Labels"] = pictures.overlay(shown["Slice"], middle["refined"].to_numpy(), values)
+        shown["Labels"] = pictures.overlay(
+            next(iter(shown.values())), middle["refined"].to_numpy(), values
+        )
     return pictures.data_url(pictures.sheet(shown, 2))

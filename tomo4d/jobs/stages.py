@@ -14,6 +14,7 @@ from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage
 from tomo4d.settings.base import Settings
 from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.needs import Needs, check_free_space
 from tomo4d.tasks.run import Work
 
 Location = str | Path
@@ -40,11 +41,12 @@ def absolute(settings: SomeSettings) -> SomeSettings:
 
 @contextmanager
 def holding(
-    settings: Any, described: dict[str, Any], running: Workers | None = None
+    settings: Any, described: dict[str, Any], needs: Needs, running: Workers | None = None
 ) -> Iterator[dict[str, Any]]:
     """Start the workers, unless they are `running`, and lock OUT. It yields every `Work`'s fields."""
     workspace = Workspace(Path(settings.out))
     manifest.check_fits(workspace.root, workspace.manifest(), described)
+    check_free_space(needs, workspace.root, Path(settings.scratch or workspace.root))
     with (
         nullcontext(running) if running else closing(Workers(settings)) as workers,
         workspace.locked() as permit,

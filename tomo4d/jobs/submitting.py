@@ -12,16 +12,11 @@ from tomo4d.errors import InputError
 from tomo4d.io.config import read_site
 from tomo4d.io.files import write_text
 from tomo4d.io.workspace import Workspace
-from tomo4d.jobs import manifest, tomography, volumes
 from tomo4d.jobs.catalogue import Job
 from tomo4d.jobs.stages import absolute
 from tomo4d.jobs.status import slurm_job
 from tomo4d.settings.site import Site
-from tomo4d.settings.tomography import ReconstructSettings, RunSettings
-from tomo4d.tasks.labelling import conditions, plan_labelling, with_model_settings
-from tomo4d.tasks.method_choice import with_method
-from tomo4d.tasks.needs import Needs, for_scans, for_volumes
-from tomo4d.tasks.plan import make_plan
+from tomo4d.tasks.needs import Needs
 
 _DRIVER = 1, 4 << 30, 0  # cores, bytes and GPUs of a job whose workers are elsewhere
 _NOTICE_SECONDS = 120  # SLURM looks at its time limits only every 30 s.
@@ -59,7 +54,7 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
         Workspace(Path(settings.out).expanduser().absolute()),
     )
     workspace.manifest()
-    needs = _needs(job, absolute(settings))
+    needs = job.function("needs")(absolute(settings))
     if settings.device == "cuda" and not site.gpus and settings.cluster in ("local", "slurm"):
         raise InputError("--device cuda needs `gpus` in the --site file.")
     if site.memory and site.memory < needs.block_memory:
@@ -81,21 +76,6 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
         command=shlex.join(command),
     )
     return Submission(script, workspace, needs)
-
-
-def _needs(job: Job, settings: Any) -> Needs:
-    if not isinstance(settings, ReconstructSettings):
-        opened = volumes._opened(settings)
-        grid = manifest.describe_volumes(job.name, settings, opened)["grid"]
-        return for_volumes(settings, tuple(grid["shape"]), grid["slab_depth"])
-    if isinstance(settings, RunSettings):
-        settings = with_model_settings(tomography._continued(settings))
-    labels = getattr(settings, "labels", None)
-    plan = make_plan(settings, [labels] if labels else [])
-    settings = with_method(settings, plan)
-    if isinstance(settings, RunSettings):
-        plan_labelling(settings, plan.grid.shape, plan.series.chosen, conditions(settings, plan))
-    return for_scans(settings, plan)
 
 
 def _header(job: Job, site: Site, asked: tuple[int, int, int], needs: Needs) -> list[str]:

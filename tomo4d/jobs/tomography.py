@@ -20,6 +20,7 @@ from tomo4d.tasks import fitting, prepare, refine, segment, summarise, thinning
 from tomo4d.tasks import reconstruct as reconstruction
 from tomo4d.tasks.labelling import LabelledRun, conditions, plan_labelling, with_model_settings
 from tomo4d.tasks.method_choice import with_method
+from tomo4d.tasks.needs import Needs, for_scans
 from tomo4d.tasks.plan import Plan, make_plan
 from tomo4d.tasks.run import Progress, Run
 
@@ -85,28 +86,46 @@ def _continued(settings: RunSettings) -> RunSettings:
     return RunSettings.checked(earlier | given)
 
 
-@contextmanager
-def started(job: str, settings: ReconstructSettings, growth: Growth | None = None) -> Iterator[Run]:
-    """Check everything that can be checked, and only then touch OUT."""
+class _Planned(NamedTuple):
+    settings: ReconstructSettings  # with the method decided
+    plan: Plan
+    kind: Callable[..., Run]
+
+
+def _planned(settings: ReconstructSettings, plan: Plan | None = None) -> _Planned:
+    """Check everything that can be checked without touching OUT."""
     Workspace(Path(settings.out)).manifest()
     labels = getattr(settings, "labels", None)
-    plan = growth.plan if growth else make_plan(settings, [labels] if labels else [])
+    plan = plan or make_plan(settings, [labels] if labels else [])
+    settings = with_method(settings, plan)
+    if not isinstance(settings, RunSettings):
+        return _Planned(settings, plan, Run)
+    if labels and not plan.references and settings.labels_frame is None:
+        raise InputError(
+            "--labels needs the scan they were painted on: give --reference SCAN, or"
+            " --labels-frame T for a time point."
+        )
+    alike = conditions(settings, plan)
+    labelling = plan_labelling(settings, plan.grid.shape, plan.series.chosen, alike)
+    return _Planned(settings, plan, partial(LabelledRun, labelling=labelling))
+
+
+def needs(settings: ReconstructSettings) -> Needs:
+    if isinstance(settings, RunSettings):
+        settings = with_model_settings(_continued(settings))
+    return for_scans(*_planned(settings)[:2])
+
+
+@contextmanager
+def started(job: str, settings: ReconstructSettings, growth: Growth | None = None) -> Iterator[Run]:
     given = settings.model_dump(
         exclude_unset=True, include=set(ReconstructSettings.model_fields) - _NOT_INHERITED
     )
-    settings = with_method(settings, plan)
-    kind: Callable[..., Run] = Run
-    if isinstance(settings, RunSettings):
-        if labels and not plan.references and settings.labels_frame is None:
-            raise InputError(
-                "--labels needs the scan they were painted on: give --reference SCAN, or"
-                " --labels-frame T for a time point."
-            )
-        alike = conditions(settings, plan)
-        labelling = plan_labelling(settings, plan.grid.shape, plan.series.chosen, alike)
-        kind = partial(LabelledRun, labelling=labelling)
+    settings, plan, kind = _planned(settings, growth.plan if growth else None)
     described = manifest.describe(job, settings, plan)
-    with holding(settings, described, growth.workers if growth else None) as held:
+    # A preview stores nothing.
+    room = for_scans(settings, plan) if job != "preview" else Needs(0, 0, 0, 0, 0)
+    with holding(settings, described, room, growth.workers if growth else None) as held:
         plan = replace(plan, grid=replace(plan.grid, depth=described["grid"]["slab_depth"]))
         described["given"], described["growing"] = given, bool(growth)
         described["given_to_reconstruct"] = (

@@ -17,6 +17,8 @@ from tomo4d.tasks import refine as refinement
 from tomo4d.tasks import segment as segmentation
 from tomo4d.tasks.importing import VolumeRun
 from tomo4d.tasks.labelling import Labelling, check_refinement, plan_labelling
+from tomo4d.tasks.needs import Needs, for_volumes
+from tomo4d.tasks.plan import slab_depth
 from tomo4d.tasks.run import Stored
 
 Locations = Location | Sequence[Location]
@@ -80,6 +82,15 @@ def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
     return _run("refine", settings, volumes, confidence, Labelling([], model=model), REFINE, call)
 
 
+def needs(settings: VolumeSettings) -> Needs:
+    return _needs(settings, _opened(settings))
+
+
+def _needs(settings: VolumeSettings, volumes: list[Volume]) -> Needs:
+    depth, height, width = volumes[0].shape
+    return for_volumes(settings, (len(volumes), depth, height, width), slab_depth(height * width))
+
+
 def _opened(settings: VolumeSettings) -> list[Volume]:
     """A glob or folder never picks up the labels, or another input with a role of its own."""
     out = Path(settings.out).resolve()
@@ -117,7 +128,8 @@ def _run(
     job: str, settings: VolumeSettings, volumes: list[Volume], beside: list[Volume],
     labelling: Labelling, stages: Stages, call: CallStage,
 ) -> Path:  # fmt: skip
-    with holding(settings, manifest.describe_volumes(job, settings, volumes)) as held:
+    described = manifest.describe_volumes(job, settings, volumes)
+    with holding(settings, described, _needs(settings, volumes)) as held:
         run = VolumeRun(**held, volumes=Stored(), labelling=labelling, given=volumes, beside=beside)
         count, shape = len(volumes), " × ".join(map(str, volumes[0].shape))
         run.note(f"Read {count} time point{'s' * (count > 1)} of {shape} voxels (z, y, x).")

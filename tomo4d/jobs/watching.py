@@ -1,7 +1,7 @@
 """`watch`: each scan that arrives in a folder is processed on its own, once it is complete."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
@@ -30,7 +30,7 @@ def job_for(settings: Any) -> Job:
     return JOBS["run" if any(getattr(settings, way) for way in _WAYS_TO_LABEL) else "reconstruct"]
 
 
-def _job_settings(settings: Any) -> Any:
+def job_settings(settings: Any) -> Any:
     job = job_for(settings)
     given = settings.model_dump(exclude_unset=True, exclude=set(PollSettings.model_fields))
     if extra := sorted(given.keys() - job.settings.model_fields.keys()):
@@ -38,12 +38,22 @@ def _job_settings(settings: Any) -> Any:
     return job.settings.checked(given)
 
 
-def _other_inputs(settings: Any) -> set[Path]:
+def other_inputs(settings: Any) -> set[Path]:
     """They must exist before any scan is waited for, and are never taken for scans."""
     values = [getattr(settings, name, None) or [] for name in _OTHER_INPUTS]
     names = [name for value in values for name in (value if isinstance(value, list) else [value])]
     patterns = [name.partition("::")[0] for name in names if not angle_range(name)]
     return {path.resolve() for pattern in patterns for path in expand(pattern)}
+
+
+def watched_folder(folder: str | Path, settings: Any) -> tuple[Path, Path]:
+    """The folder, and OUT."""
+    watched, root = (Path(p).expanduser().resolve() for p in (folder, settings.out))
+    if not watched.is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    if watched.is_relative_to(root):
+        raise InputError("The watched folder cannot be OUT or lie inside it.")
+    return watched, root
 
 
 class _Ledger:
@@ -90,7 +100,7 @@ class _Ledger:
         write_json(self._path, self._scans)
 
 
-def _event(name: str, scan: Path, out: Path | None = None, message: str = "") -> Event:
+def event(name: str, scan: Path, out: Path | None = None, message: str = "") -> Event:
     when = datetime.now(UTC).isoformat(timespec="seconds")
     return {
         "time": when,
@@ -105,30 +115,26 @@ class Watch:
     """Making one checks its settings. `events` then does the work."""
 
     def __init__(self, folder: str | Path, settings: Any) -> None:
-        self._folder, root = (Path(p).expanduser().resolve() for p in (folder, settings.out))
-        if not self._folder.is_dir():
-            raise InputError(f"{folder} is not a folder.")
-        if self._folder.is_relative_to(root):
-            raise InputError("The watched folder cannot be OUT or lie inside it.")
-        self._polling, self._each = settings, _job_settings(settings)
+        self._folder, root = watched_folder(folder, settings)
+        self._polling, self._each = settings, job_settings(settings)
         self._ledger = _Ledger(root, self._folder)
         self._arrivals = Arrivals(
             self._folder,
             settings,
             lambda path: open_scans([str(path)], self._each),
-            _other_inputs(settings) | {root},
+            other_inputs(settings) | {root},
         )
 
-    def events(self, start: Callable[[Any], Path]) -> Iterator[Event]:
+    def events(self, start: Callable[[Any], Path]) -> Generator[Event, None, None]:
         idle = self._polling.idle
         with self._ledger.held():
-            yield _event("watching", self._folder, self._ledger.root)
+            yield event("watching", self._folder, self._ledger.root)
             while True:
                 for arrival in self._arrivals.poll():
                     if arrival.state == "complete":
                         yield from self._process(arrival, start)
                     else:
-                        yield _event(arrival.state, arrival.path, message=arrival.reason)
+                        yield event(arrival.state, arrival.path, message=arrival.reason)
                 if idle is not None and self._arrivals.quiet_seconds() > idle:
                     return
                 time.sleep(self._polling.poll)
@@ -138,16 +144,16 @@ class Watch:
         asked = self._each.model_dump(exclude=set(ComputeSettings.model_fields))
         key = digest(arrival.signature, asked)
         if self._ledger.is_done(arrival, key):
-            yield _event("unchanged", scan, out)
+            yield event("unchanged", scan, out)
             return
-        yield _event("started", scan, out)
+        yield event("started", scan, out)
         try:
             start(self._each.model_copy(update={"scans": [str(scan)], "out": str(out)}))
         except Exception as error:  # Whatever is wrong with one scan, the others go on.
-            yield _event("failed", scan, out, explained(error))
+            yield event("failed", scan, out, explained(error))
             return
         if self._arrivals.changed(scan):
-            yield _event("waiting", scan, out, "It changed while it was read, and will be redone.")
+            yield event("waiting", scan, out, "It changed while it was read, and will be redone.")
             return
         self._ledger.mark_done(arrival, key)
-        yield _event("done", scan, out)
+        yield event("done", scan, out)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion
 from tomo4d.models.dense_useg import FULL, DenseUSeg, Widths
 from tomo4d.models.examples import UNLABELLED, Examples, Patch
@@ -95,8 +96,8 @@ class DenseLesson(Lesson):
     def validation_error(self, network: nn.Module, device: str) -> float:
         classes, random = self.examples.classes, np.random.default_rng(0)
         counts = np.zeros((classes, classes), np.int64)
-        for place in self._validation:
-            images, _, labels = self._cut(place[None], random)
+        for part in batches(len(self._validation), 4):
+            images, _, labels = self._cut(self._validation[part], random)
             found = network(torch.from_numpy(images).to(device))[0].argmax(1).cpu().numpy()
             counts += confusion(labels[labels != UNLABELLED], found[labels != UNLABELLED], classes)
         return 1 - float(np.nanmean(class_iou(counts)))

@@ -93,7 +93,7 @@ def _symbol_counts(segmenter: Segmenter, examples: Examples) -> np.ndarray:
     classes = examples.classes
     counts = np.zeros((classes, BINS * classes), np.int64)
     labelled = examples.rows[(examples.labels != UNLABELLED).any(axis=(1, 2))]
-    for run in np.split(labelled, np.flatnonzero(np.diff(labelled // 16)) + 1):
+    for run in np.split(labelled, np.flatnonzero(np.diff(labelled // 32)) + 1):
         slab = slice(int(run[0]), int(run[-1]) + 1)
         found = segmenter.predict(
             examples.volumes[0, examples.nearest(segmenter.reach(slab, examples.rows[-1] + 1))],

@@ -126,7 +126,8 @@ class _Windowed(Segmenter):
         sums = volume.new_zeros((classes + 1, depth, *volume.shape[1:]), dtype=torch.float32)
         starts = self._starts(slab, slab.stop + side)[: 2 * len(volume) // side - 1]
         corners = list(product(starts, ys, xs))
-        for part in batches(len(corners), max(_BATCH_VOXELS[self.device] // 16 // side**3, 1)):
+        # Never one at a time: torch then takes a convolution that is ten times slower on a CPU.
+        for part in batches(len(corners), max(_BATCH_VOXELS[self.device] // 16 // side**3, 4)):
             cubes = [
                 volume[z - starts[0] :, y:, x:][:side, :side, :side] for z, y, x in corners[part]
             ]

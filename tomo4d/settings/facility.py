@@ -25,7 +25,10 @@ class PollSettings(Settings):
     """Which entries of a folder are scans, and when one is complete."""
 
     pattern: str = Field("*", description="A quoted glob inside FOLDER, such as '*/*.nxs'.")
-    poll: float = Field(2, ge=0.05, le=3600, description="Seconds between looks at the folder.")
+    series: bool = Field(
+        False, description="The scans are one growing series in OUT, and SWMR files are followed."
+    )
+    poll: float = Field(0.5, ge=0.05, le=3600, description="Seconds between looks at the folder.")
     settle: float = Field(
         10, ge=0.1, le=86_400, description="Seconds for which a complete scan has not changed."
     )
@@ -54,7 +57,7 @@ _JOB_FIELDS: dict[str, Any] = {
 } | {
     "out": (
         RunSettings.model_fields["out"].rebuild_annotation(),
-        Field(description="The folder that gets an OUT for each scan."),
+        Field(description="The folder that gets an OUT for each scan, or the OUT of a --series."),
     )
 }
 WatchSettings = create_model("WatchSettings", __base__=PollSettings, **_JOB_FIELDS)

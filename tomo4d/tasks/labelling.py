@@ -46,7 +46,9 @@ class Labelled(Work[Any]):
         return self.volumes.image
 
     def label_image(self, name: str) -> Image:
-        return self.image.labels(name, self.labelling.values.dtype.name)
+        return self.image.labels(
+            name, self.labelling.values.dtype.name, "all" if name == "refined" else "ends"
+        )
 
     def create_label_image(self, name: str) -> Image:
         image, classes = self.label_image(name), self.labelling.classes

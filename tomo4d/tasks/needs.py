@@ -1,10 +1,14 @@
 """An estimate of the disk and memory that a job takes, made before any work."""
 
 import math
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rich.filesize import decimal
+
 from tomo4d.cluster.spreading import USABLE_MEMORY
+from tomo4d.errors import InputError
 from tomo4d.io.store import Image
 from tomo4d.kernels.corrections import zingers
 from tomo4d.settings.tomography import (
@@ -19,7 +23,7 @@ from tomo4d.tasks.run import Progress, Run
 
 _PYRAMID = 8 / 7
 # Bytes of a voxel. Whole numbers are compressed, so theirs are generous guesses.
-_FLOAT, _LABEL, _CONFIDENCE = 4, 1 / 8, 1 / 2
+_FLOAT, _LABEL, _CONFIDENCE = 4, 1 / 16, 1 / 4
 _LABELLING_BYTES = 24  # of memory, for each voxel of a slab
 _PROGRAM_BYTES = 2 << 30  # Python, Numba, torch and the plans
 _TRAINING_BYTES = 4 << 30
@@ -42,14 +46,24 @@ def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> 
     stores = isinstance(settings, ReconstructSettings | LabellingSettings)
     denoises = isinstance(settings, LabellingSettings)  # Not every model does.
     refines = isinstance(settings, RefinementSettings)
-    images = [_FLOAT] * (stores + denoises) + [_LABEL, _CONFIDENCE, _LABEL] * refines
-    image = Image(Path(), shape, depth, (), (), (None, None))
-    levels, records = image.level_near(1)[0] + 1, stores + refines
+    keep = getattr(settings, "keep", ["volumes", "denoised"])
+    grey = _FLOAT / (2 if getattr(settings, "dtype", "") == "uint16" else 1)
+    levels = Image(Path(), shape, depth, (), (), (None, None)).level_near(1)[0] + 1
+    # Each image's bytes for a voxel, and its levels.
+    whole, ends, coarsest = (
+        (_PYRAMID, levels),
+        (1 + 8.0 ** (1 - levels), 2),
+        (8.0 ** (1 - levels), 1),
+    )
+    images = [(grey, *(whole if "volumes" in keep else coarsest))] * stores
+    images += [(grey, *ends)] * (denoises and "denoised" in keep)
+    images += [(_LABEL, *ends), (_CONFIDENCE, *ends), (_LABEL, *whole)] * refines
+    records = (stores and "volumes" in keep) + refines
     trains = isinstance(settings, TrainingSettings) and not getattr(settings, "model", None)
     return Needs(
-        disk=int(_PYRAMID * math.prod(shape) * sum(images)),
+        disk=int(math.prod(shape) * sum(size * share for size, share, _ in images)),
         scratch=0,
-        files=shape[0] * len(image.slabs) * (levels * len(images) + records),
+        files=shape[0] * -(-shape[1] // depth) * (sum(count for *_, count in images) + records),
         block_memory=refines * _LABELLING_BYTES * (depth + 6) * shape[2] * shape[3],
         least_memory=_PROGRAM_BYTES + trains * _TRAINING_BYTES,
     )
@@ -88,3 +102,23 @@ def _unpacked_bytes(settings: ReconstructSettings, plan: Plan, series: Series) -
     frames = (series.frames[number] for number in series.chosen)
     rows = len(plan.grid.detector_rows(slice(None)))
     return rows * sum(len(frame.projections) * row_bytes[frame.scan] for frame in frames)
+
+
+def check_free_space(needs: Needs, out: Path, scratch: Path) -> None:
+    """What OUT holds already counts as free, since it is kept or replaced."""
+    out_disk, scratch_disk = (
+        next(p for p in (path, *path.parents) if p.exists()) for path in (out, scratch)
+    )
+    if out_disk.stat().st_dev == scratch_disk.stat().st_dev:
+        wanted = [(out, out_disk, needs.disk + needs.scratch)]
+    else:
+        wanted = [(out, out_disk, needs.disk), (scratch, scratch_disk, needs.scratch)]
+    for folder, disk, size in wanted:
+        if size > (free := shutil.disk_usage(disk).free):
+            held = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
+            if size > free + held * (folder == out):
+                raise InputError(
+                    f"This needs about {decimal(size)} in {folder}, where {decimal(free)} is free."
+                    " Free some, or store less with --keep, --dtype uint16, --roi or --bin, or"
+                    " unpack elsewhere with --scratch."
+                )

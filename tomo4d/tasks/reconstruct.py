@@ -98,7 +98,7 @@ def _reconstruct(
         ]
     missing = [number for number, own in blocks.items() if run.runner.pending(stage, own)]
     if missing and not kept:  # The labelling makes each slab when it needs it.
-        images, part.unstored = [replace(images[0], preview=True)], recipes
+        images, part.unstored = [replace(images[0], levels="coarsest")], recipes
     part.image = images[0]
     for image in images:
         image.create({"value_unit": run.manifest["value_unit"], "frames": list(part.series.chosen)})

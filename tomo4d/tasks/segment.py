@@ -115,7 +115,7 @@ def segment(run: Labelled) -> None:
     else:
         shutil.rmtree(denoised.path, ignore_errors=True)
     labelling.keys = [
-        digest(VERSION, model.key, key, labelling.values, volumes.preview)
+        digest(VERSION, model.key, key, labelling.values, volumes.levels)
         for key in run.volumes.keys.values()
     ]
     work, blocks = partial(_segment_slab, model, volumes, images, labelling.values), {}

@@ -207,6 +207,6 @@ def train(
         )
     for index in result["lost"]:
         run.warn(
-            f"The network did not learn '{labelling.classes[index].name}' in three tries. Label"
+            f"The network did not learn '{labelling.classes[index].name}'. Label"
             " more of it, or raise --steps."
         )

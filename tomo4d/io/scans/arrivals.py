@@ -24,7 +24,7 @@ _LONGEST_PAUSE = 60  # seconds between attempts on a scan that does not change
 
 class Arrival(NamedTuple):
     path: Path
-    state: Literal["complete", "waiting", "ignored", "failed"]
+    state: Literal["complete", "growing", "waiting", "ignored", "failed"]
     reason: str = ""
     signature: str = ""  # of a complete scan's files
     projections: int = 0
@@ -46,7 +46,10 @@ class Arrivals:
         settings: PollSettings,
         read: Callable[[Path], list[Scan]],
         skip: set[Path],
+        follow: bool = False,
     ) -> None:
+        """With `follow`, a file that a SWMR writer holds is `growing` each time that it changes."""
+        self._follow = follow
         self._folder, self._settings, self._read, self._skip = folder, settings, read, skip
         self._entries: dict[Path, _Entry] = {}
         self._changed = self._looked = time.monotonic()
@@ -64,7 +67,16 @@ class Arrivals:
             # Complete scans pile up, so they are looked at ever more rarely.
             known = entry.last if entry.last and entry.last.state == "complete" else None
             early = time.monotonic() < entry.due
-            if (known and early) or self.changed(path) or early:
+            if known and early:
+                continue
+            changed = self.changed(path)
+            grew = changed and entry.last == Arrival(path, "growing")  # or has just been closed
+            if grew or (self._follow and (changed or not early) and hdf5.can_follow(path)):
+                entry.last = Arrival(path, "growing")
+                if changed:
+                    yield entry.last
+                continue
+            if changed or early:
                 continue
             arrival = known or self._examine(path, entry)
             # It may have grown meanwhile, or have linked files that must settle too.
@@ -75,6 +87,13 @@ class Arrivals:
             if arrival != entry.last:
                 entry.last = arrival
                 yield arrival
+
+    def queue(self) -> tuple[list[Path], list[Path]]:
+        """The entries before the first that is yet to be written or to settle, and the rest."""
+        paths = list(self._entries)
+        waits = [not e.last or e.last.state == "waiting" for e in self._entries.values()]
+        first = [*waits, True].index(True)
+        return paths[:first], paths[first:]
 
     def changed(self, path: Path) -> bool:
         """Whether it differs from when it was last looked at. If so, it has to settle again."""

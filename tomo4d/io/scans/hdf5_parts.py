@@ -84,6 +84,8 @@ def angles(
     if dataset is None or settings.angles:
         return None
     values = log(dataset)
+    if chosen is not None and dataset.file.swmr_mode:
+        values = values[: len(chosen)]
     if chosen is not None and len(values) == len(chosen):
         values = values[chosen]
     elif chosen is not None and len(values) != chosen.sum():

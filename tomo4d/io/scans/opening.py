@@ -97,6 +97,11 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
             for_all = len(listed) == sum(counts)
             scan.angles = listed[sum(counts[:index]) :][:count] if for_all else listed
         elif ends := angle_range(settings.angles or ""):
+            if scan.being_written:
+                raise UnfinishedError(
+                    f"{scan.path} is still being written, so its last angle is yet to come. Give"
+                    " --angles as a file."
+                )
             scan.angles = np.radians(np.linspace(*ends, count))
         if settings.angles:
             scan.notes.append(f"The angles were supplied: {settings.angles}.")
@@ -105,6 +110,13 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
                 f"{scan.path} has no angles. Give them with --angles FIRST:LAST, in degrees, or "
                 "--angles FILE (--reference-angles for a reference)."
             )
+        if scan.being_written:
+            count = min(count, len(scan.angles))
+            scan.projections, scan.angles = (
+                scan.projections.select(range(count)),
+                scan.angles[:count],
+            )
+            scan.times = None if scan.times is None else scan.times[:count]
         scan.angles = _one_angle_each(scan, scan.angles, count)
 
 

@@ -132,6 +132,7 @@ class Scan:
     values: str = "counts"
     open_beam: float = 1.0  # stands in for the flats where there are none
     unwritten: int = 0  # empty projections at its end, which are left out
+    being_written: bool = False  # by a SWMR writer, whose logs may be ahead of its images or behind
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -26,7 +26,7 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
         by_rows = settings.sinograms or text(data.attrs.get("axes")).startswith("y:")
         scan = Scan(path, "Data Exchange", Images.of([parts.stack(data, by_rows)]))
         scan.flats, scan.darks = (_images(exchange, name) for name in ("data_white", "data_dark"))
-        count = len(scan.projections)
+        count, scan.being_written = len(scan.projections), file.swmr_mode
         rotation = require(exchange, "theta") if "theta" in list(exchange) else None
         scan.angles = parts.angles(rotation, settings)
         if scan.angles is None:

@@ -66,7 +66,11 @@ def _scan(path: Path, entry: h5py.Group, detector: h5py.Group, settings: ScanSet
     ) == len(keys):
         keys[control == -1] = -1
     rotation = None if settings.angles else _rotation(entry, detector)
+    if being_written := entry.file.swmr_mode:
+        count = min(len(every), len(keys), len(keys if rotation is None else rotation))
+        every, keys = every.select(range(count)), keys[:count]
     scan = parts.keyed_scan(path, "NXtomo", every, keys, rotation, settings)
+    scan.being_written = being_written
 
     def own(*names: str) -> list[str]:
         return [f"{detector.name}/{name}" for name in names]

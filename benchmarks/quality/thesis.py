@@ -27,9 +27,9 @@ def _with_better_hmm(experiment, name, **settings):
     rows = {}
     for refine in "hmm-t", "hmm-tc":
         out = experiment.run(name, refine=refine, **THESIS, **settings)
-        rows[refine] = experiment.label_scores(out)[REFINED] | {"seconds": _training_seconds(out)}
+        rows[refine] = experiment.label_scores(out)[REFINED]
     better = min(rows, key=lambda refine: rows[refine]["wrong_voxels"])
-    return rows[better], f"{better}, {rows['hmm-t']['seconds']:.0f} s"
+    return rows[better], better
 
 
 def pipeline(root):
@@ -37,7 +37,7 @@ def pipeline(root):
     experiments = {
         "pin": pin(root, SEEDS[0]),
         "512 columns, 18 angles": Experiment.made(
-            root, "wide", seed=206, columns=512, projections=18, reference_projections=720
+            root, "wide", seed=206, columns=512, projections=18, reference_projections=720, frames=6
         ),
         "shifted reference": Experiment.made(
             root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7"
@@ -47,7 +47,8 @@ def pipeline(root):
         experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", refine="none", **THESIS)
         for n in (1, 10, 70)
     )
-    _, short, long = map(_training_seconds, trials)
+    (_, short, long), defaults = map(_training_seconds, trials), {}
+    report("a training step of the narrow stack", f"{(long - short) / 60:.2f} s")
     for name, experiment in experiments.items():
         shutil.rmtree(experiment.folder / "timed", ignore_errors=True)
         out = experiment.run("timed")
@@ -55,15 +56,17 @@ def pipeline(root):
         whole = manifest(out)["seconds"]
         report(f"{name}: the default run", f"{whole:.0f} s", "under 600 s", whole < 600)
         report(f"{name}: default, trained for {seconds:.0f} s", summary(ours))
+        defaults[name] = ours, seconds
+    for name, experiment in experiments.items():
+        ours, seconds = defaults[name]
         steps = round(seconds * 60 / (long - short))
         courses = {"thesis": {"steps": steps}}
         if name == "pin":
-            courses["thesis, 3× as long"] = {"steps": 3 * steps}
-            courses["thesis, pre-trained first"] = {"steps": steps, "pretrain": steps}
+            courses["thesis, pre-trained, 3× as long"] = {"steps": 2 * steps, "pretrain": steps}
         for index, (course, settings) in enumerate(courses.items()):
             theirs, how = _with_better_hmm(experiment, f"thesis-{index}", **settings)
             share = ours["wrong_voxels"] / theirs["wrong_voxels"]
-            report(f"{name}: {course} ({how})", summary(theirs))
+            report(f"{name}: {course} ({settings['steps']} steps, {how})", summary(theirs))
             report(
                 f"{name}: the default's share of those errors",
                 f"{share:.2f}",

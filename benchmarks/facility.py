@@ -2,7 +2,8 @@
 
 kills     `kill -9` of the driver or of a worker at a random moment, then a rerun, against a clean run.
 scaling   Peak memory and time with ten times the rows, and ten times the time points.
-workers   Two one-core workers against one, and the share of one's time that is not blocks' work.
+workers   Two one-core workers against one.
+overhead  The share of a run's time that is not blocks' work.
 planning  `submit --dry-run` of a file with the header of a 1.2 TB series.
 live      Seconds from a time point's last projection in a SWMR file to its labels.
 --tiny only shows that each part runs. Its figures mean nothing.
@@ -133,7 +134,7 @@ def scaling(folder, tiny, _):
             "run", *inputs, "--steps", 10 if tiny else 100, "-o", folder / f"{rows}x{frames}"
         )
 
-    rows, frames = (2, 3) if tiny else (128, 8)
+    rows, frames = (2, 3) if tiny else (64, 6)
     seconds, memory = run(rows, frames)
     report(f"run, {rows} rows, {frames} time points", f"{seconds:.0f} s, {memory:.2f} GB")
     for what, sizes in ("rows", (10 * rows, frames)), ("time points", (rows, 10 * frames)):
@@ -143,7 +144,7 @@ def scaling(folder, tiny, _):
 
 
 def workers(folder, tiny, _):
-    scan = simulated(folder, *((48, 4, 3) if tiny else (384, 256, 16)))[0]
+    scan = simulated(folder, *((48, 4, 3) if tiny else (384, 128, 16)))[0]
     options = {"method": "cgls", "iterations": 2 if tiny else 20}
     seconds = {}
     for count in 1, 2:
@@ -157,6 +158,10 @@ def workers(folder, tiny, _):
     figure = f"{gain:.2f}× ({seconds[1]:.0f} s, {seconds[2]:.0f} s)"
     report("two one-core workers against one", figure, "1.8×", gain >= 1.8)
 
+
+def overhead(folder, tiny, _):
+    scan = simulated(folder, *((48, 4, 3) if tiny else (384, 256, 16)))[0]
+    options = {"method": "cgls", "iterations": 2 if tiny else 30}
     spans, attempt = [], blocks._retried
 
     def timed(work):
@@ -244,7 +249,7 @@ def live(folder, tiny, _):
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (kills, scaling, workers, planning, live)}
+    PARTS = {part.__name__: part for part in (kills, scaling, workers, overhead, planning, live)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -1,5 +1,7 @@
 """The device as a worker sees it: which one there is, and running array code on it."""
 
+import ctypes
+import platform
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -61,12 +63,22 @@ def current() -> str:
 
 @contextmanager
 def working_on(device: str, threads: int) -> Iterator[None]:
+    _keep_freed_memory()
     token = _current.set(device)
     try:
         with limit_threads(threads):
             yield
     finally:
         _current.reset(token)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Dask's workers tell glibc to give memory back at once, so every array faults in new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 128 << 20)
 
 
 def compute(work: Callable[[ModuleType], Result]) -> Result:

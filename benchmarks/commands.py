@@ -11,7 +11,6 @@ import psutil
 
 import tomo4d
 from benchmarks.timing import best_time, report
-from tomo4d.jobs.simulation import pin_settings
 
 COMMAND = Path(sys.executable).with_name("tomo4d")
 
@@ -65,24 +64,6 @@ def start_up(folder):
     report("inspect, preview", "{:.1f} s, {:.1f} s".format(*times))
 
 
-def scaling(folder):
-    for rows, frames in (64, 8), (640, 8), (64, 80):
-        pin = folder / f"{rows}x{frames}"
-        sizes = "--columns", 96, "--rows", rows, "--frames", frames, "--reference-projections", 96
-        measured("simulate", "-o", pin, *sizes)
-        inputs = [
-            f"--{name}={value}"
-            for name, value in pin_settings(pin, pin / "out").items()
-            if name in ("reference", "labels", "out")
-        ]
-        seconds, memory = measured("run", pin / "series.nxs", *inputs, "--steps", 100)
-        report(
-            f"run, 96 columns, {rows} rows, {frames} time points",
-            f"{seconds:.0f} s, {memory:.1f} GB",
-        )
-
-
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         start_up(Path(scratch))
-        scaling(Path(scratch))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import h5py
 import nibabel
@@ -10,6 +11,7 @@ import pytest
 import tifffile
 import zarr
 from click.testing import CliRunner
+from safetensors.numpy import load_file, save_file
 from scipy import ndimage
 
 import tomo4d
@@ -192,3 +194,26 @@ def test_evaluate_gives_the_psnr_of_floats(tmp_path):
 
 def test_labels_without_mistakes_are_not_touched(tmp_path):
     assert np.array_equal(refined(tmp_path, TRUE).refined, TRUE)
+
+
+def test_a_model_of_format_1_still_labels(elsewhere, tmp_path):
+    """It had no denoiser, and no record of its mistakes."""
+    model = shutil.copytree(elsewhere / "model", tmp_path / "model")
+    card, weights = json.loads((model / "model.json").read_text()), model / "model.safetensors"
+    del (
+        card["architecture"]["denoises"],
+        card["trained_on"]["symbol_counts"],
+        card["trained_on"]["pretrain"],
+    )
+    (model / "model.json").write_text(json.dumps(card | {"format_version": 1}))
+    tensors = load_file(weights)
+    save_file(
+        {n: t[:16].copy() if n.startswith("head") else t.copy() for n, t in tensors.items()},
+        weights,
+    )
+    old, new = (
+        tomo4d.open(tomo4d.segment(elsewhere / "t0.tif", tmp_path / f"out{n}", model=folder))
+        for n, folder in enumerate((model, elsewhere / "model"))
+    )
+    assert (old.refined == new.refined).mean() > 0.9999
+    assert "denoised" not in old

@@ -96,6 +96,9 @@ def test_no_job_writes_over_its_input_or_another_jobs_results(elsewhere, labelle
 def test_refining_a_run_again_gives_its_labels(labelled, tmp_path):
     again = tomo4d.open(tomo4d.refine(labelled, tmp_path / "out"))
     assert np.array_equal(again.refined, tomo4d.open(labelled).refined)
+    tables = (out / "tables/classes.csv" for out in (labelled, tmp_path / "out"))
+    assert len({table.read_text() for table in tables}) == 1
+    assert again.t.equals(tomo4d.open(labelled).t)
 
 
 def write_hdf5(path, series):
@@ -116,6 +119,7 @@ SERIES_WRITERS = {
     ),
     "s.h5": write_hdf5,
     "s.npy": np.save,
+    "channel.npy": lambda path, series: np.save(path, series[..., None]),
     "s.zarr": lambda path, series: zarr.create_array(path, data=series[:, None]),
     "s.nii.gz": lambda path, series: nibabel.Nifti1Image(series.T, np.eye(4)).to_filename(path),
     "folders": write_slices,
@@ -217,3 +221,12 @@ def test_a_model_of_format_1_still_labels(elsewhere, tmp_path):
     )
     assert (old.refined == new.refined).mean() > 0.9999
     assert "denoised" not in old
+
+
+def test_a_tiff_time_axis_is_time_and_channels_are_refused(tmp_path):
+    tifffile.imwrite(
+        tmp_path / "t.tif", np.ones((4, 9, 9), "u1"), imagej=True, metadata={"axes": "TYX"}
+    )
+    assert [volume.shape for volume in open_volumes([str(tmp_path / "t.tif")])] == [(1, 9, 9)] * 4
+    with pytest.raises(tomo4d.InputError, match="one channel"):
+        open_volumes([str(saved(tmp_path / "p.npy", np.ones((5, 9, 9, 3))))])

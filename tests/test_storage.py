@@ -55,6 +55,8 @@ def test_labels_alone_are_made_without_storing_the_volumes(
     assert (result.refined == tomo4d.open(labelled).refined).mean() > 0.999
     assert size(out / "volumes.ome.zarr") < 0.12 * size(labelled / "volumes.ome.zarr")
     assert manifest(out)["repaired"] == manifest(labelled)["repaired"]
+    with pytest.raises(tomo4d.InputError, match="not kept"):
+        tomo4d.segment(out, tmp_path / "again", model=labelled)
     again(pin, labelled, out, keep="labels")
     assert all(t["blocks"] == t["reused"] for t in manifest(out)["timings"].values())
     assert np.allclose(tomo4d.open(again(pin, labelled, out)).volumes, stored(labelled), atol=0.3)
@@ -63,6 +65,9 @@ def test_labels_alone_are_made_without_storing_the_volumes(
 def test_volumes_that_are_there_already_are_not_thrown_away(pin, labelled, labelled_copy):
     again(pin, labelled, labelled_copy, keep="labels")
     assert np.array_equal(stored(labelled_copy), stored(labelled))
+    assert "volumes" in tomo4d.open(
+        again(pin, labelled, labelled_copy, keep="labels", dtype="uint16")
+    )
 
 
 def test_too_little_free_space_is_refused_before_any_work(

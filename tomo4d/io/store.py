@@ -232,6 +232,11 @@ class Image:
         return level, int(np.prod([factors[0] for factors in self._factors[:level]]))
 
 
+def time_step(ticks: Sequence[float] | np.ndarray) -> float:
+    """OME-Zarr has room for only one."""
+    return float(np.median(np.diff(ticks))) if len(ticks) > 1 else 1.0
+
+
 def _write_plain_shard(path: Path, tiles: np.ndarray) -> None:
     """An uncompressed shard is its chunks, then each one's offset and length.
 

@@ -17,6 +17,7 @@ from tomo4d.io.scans.scan import Images, check_stack
 from tomo4d.io.scans.tiff_names import in_order
 from tomo4d.io.tiff import is_tiff, stacks_in, tiff_stack
 
+_MOST_CHANNELS = 6  # A last axis this short is not x.
 Index = tuple[int | slice, ...]
 
 
@@ -127,13 +128,18 @@ def _time_points(
     files: Sequence[Path] = (),
 ) -> list[Volume]:
     """Of the axes before z, one may be time; the others must have length 1."""
-    leading, shape = tuple(array.shape[:-3]), (1, *array.shape)[-3:]
-    if len(array.shape) < 2 or sum(side > 1 for side in leading) > 1:
-        raise InputError(f"{path} has shape {array.shape}. Give (z, y, x) or (t, z, y, x).")
+    sides = tuple(array.shape)
+    sides = sides[:-1] if len(sides) > 2 and sides[-1] == 1 else sides  # ilastik's channel axis
+    leading, shape = sides[:-3], (1, *sides)[-3:]
+    channels = leading and sides[-1] <= _MOST_CHANNELS
+    if len(sides) < 2 or channels or sum(side > 1 for side in leading) > 1:
+        raise InputError(
+            f"{path} has shape {array.shape}. Give (z, y, x) or (t, z, y, x), with one channel."
+        )
     dtype = np.dtype(np.uint8 if array.dtype == bool else array.dtype).newbyteorder("=")
     return [
         Volume(
-            path, shape, dtype, files or [path], f"{name}{at}", partial(_part, read, at, array.ndim)
+            path, shape, dtype, files or [path], f"{name}{at}", partial(_part, read, at, len(sides))
         )
         for at in np.ndindex(leading)
     ]
@@ -218,6 +224,8 @@ def _zarr(path: Path) -> list[Volume]:
     attributes, finest = store.attributes_of(path), path
     for multiscale in attributes.get("ome", attributes).get("multiscales", [])[:1]:
         finest = path / multiscale["datasets"][0]["path"]
+        if "tomo4d" in attributes and not finest.is_relative_to(path / "s0"):
+            raise InputError(f"{path} holds only a preview: its volumes were not kept.")
     node = zarr.open(finest, mode="r")
     arrays = list(node.arrays()) if isinstance(node, zarr.Group) else [("", node)]
     if len(arrays) != 1:

@@ -13,6 +13,7 @@ from tomo4d.io.result import label_images
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
+from tomo4d.jobs.manifest import source_run
 from tomo4d.jobs.stages import Location
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
@@ -72,13 +73,24 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
 
 
 def _matched(found: list[Volume], truth: list[Volume], frame: int | None) -> list[Volume]:
-    chosen = found if frame is None else found[frame : frame + 1]
+    frames = source_run(found).get("frames", range(len(found)))
+    if frame is not None and frame not in frames:
+        raise InputError(
+            f"--frame {frame} is not among the time points, {frames[0]} to {frames[-1]}."
+        )
+    chosen = found if frame is None else [found[frames.index(frame)]]
     if len(chosen) != len(truth) or found[0].shape != truth[0].shape:
         raise InputError(
             f"{found[0].path} has shape {(len(found), *found[0].shape)}, but the truth has"
-            f" {(len(truth), *truth[0].shape)} (t, z, y, x). --frame picks one time point."
+            f" {(len(truth), *truth[0].shape)} (t, z, y, x)."
+            + " --frame picks one time point."
+            * (len(truth) == 1 < len(chosen))
         )
     return chosen
+
+
+def _read(volume: Volume, z: slice) -> np.ndarray:
+    return np.nan_to_num(volume.read(z), posinf=0, neginf=0)
 
 
 def _slabs(
@@ -88,9 +100,9 @@ def _slabs(
     depth, height, width = truth[0].shape
     for t, volume in enumerate(truth):
         for z in batches(depth, max(_READ_VOXELS // (height * width), 1)):
-            true = volume.read(z)
-            changed = true != baseline[t].read(z) if baseline else np.zeros(true.shape, bool)
-            yield found[t].read(z), true, changed
+            true = _read(volume, z)
+            changed = true != _read(baseline[t], z) if baseline else np.zeros(true.shape, bool)
+            yield _read(found[t], z), true, changed
 
 
 def _errors(

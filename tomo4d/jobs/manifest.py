@@ -10,6 +10,7 @@ import tomo4d
 from tomo4d.errors import InputError
 from tomo4d.io.files import fingerprint
 from tomo4d.io.volumes import Volume
+from tomo4d.io.workspace import Workspace
 from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import ReconstructSettings
 from tomo4d.settings.volumes import VolumeSettings
@@ -72,21 +73,31 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
     }
 
 
+def source_run(volumes: list[Volume]) -> dict[str, Any]:
+    """The run.json of the OUT whose whole series these are, if they are."""
+    for folder in volumes[0].path, *volumes[0].path.parents:
+        if folder.name == "volumes.ome.zarr" and (folder.parent / "run.json").is_file():
+            found = Workspace(folder.parent).manifest()
+            if found["grid"]["shape"] == [len(volumes), *volumes[0].shape]:
+                return found
+    return {}
+
+
 def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) -> dict[str, Any]:
     files = {volume.path: volume.files for volume in volumes}
     inputs = [_input("series", path, "volume", own) for path, own in files.items()]
-    shape = volumes[0].shape
+    shape, source = volumes[0].shape, source_run(volumes)
     return _common(job, settings, inputs) | {
         "grid": {
             "shape": [len(volumes), *shape],
             "bin": 1,
             "box": [[0, side] for side in shape],
             "slab_depth": slab_depth(shape[1] * shape[2]),
-            "voxel_size_um": settings.pixel_size,
+            "voxel_size_um": settings.pixel_size or source.get("grid", {}).get("voxel_size_um"),
         },
-        "value_unit": "the unit of the given volumes",
-        "frames": list(range(len(volumes))),
-        "times": None,
+        "value_unit": source.get("value_unit", "the unit of the given volumes"),
+        "frames": source.get("frames", list(range(len(volumes)))),
+        "times": source.get("times"),
     }
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.errors import InputError
-from tomo4d.io.model_card import Conditions, model_folder, read_card
+from tomo4d.io.model_card import LabelClass, model_folder, read_card
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
@@ -79,7 +79,9 @@ def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
     volumes, model = _opened(settings), model_folder(settings.model) if settings.model else None
     check_refinement(settings.refine, read_card(model) if model else None)
     confidence = _beside(volumes, settings.confidence, "--confidence")
-    return _run("refine", settings, volumes, confidence, Labelling([], model=model), REFINE, call)
+    classes = [LabelClass(**item) for item in manifest.source_run(volumes).get("classes", [])]
+    labelling = Labelling(classes, model=model)
+    return _run("refine", settings, volumes, confidence, labelling, REFINE, call)
 
 
 def needs(settings: VolumeSettings) -> Needs:
@@ -120,8 +122,10 @@ def _labelling(settings: TrainSettings | SegmentSettings, volumes: list[Volume])
         raise InputError(
             f"There are {len(volumes)} time points. Say which was painted, with --labels-frame T."
         )
-    alike = Conditions(voxel_size_mm=settings.pixel_size and settings.pixel_size / 1000)
-    return plan_labelling(settings, volumes[0].shape, range(len(volumes)), alike)
+    described = manifest.describe_volumes("", settings, volumes)
+    return plan_labelling(
+        settings, volumes[0].shape, described["frames"], importing.conditions(described)
+    )
 
 
 def _run(

@@ -60,6 +60,6 @@ class EvaluateSettings(Settings):
         ),
     )
     frame: int | None = Field(
-        None, ge=0, description="The stored time point that a single true volume belongs to."
+        None, ge=0, description="The time point that a single true volume belongs to."
     )
     unlabelled: int | None = Field(None, description="A true value to ignore.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tomo4d.errors import InputError
 from tomo4d.io.files import digest
 from tomo4d.io.labels import check_classes, count_labels
 from tomo4d.io.model_card import Conditions, read_card
-from tomo4d.io.store import Image
+from tomo4d.io.store import Image, time_step
 from tomo4d.io.volumes import Volume
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.refine import agreement
@@ -33,6 +34,11 @@ def _grey(volume: Volume, z: slice) -> np.ndarray:
     return np.nan_to_num(volume.read(z).astype(np.float32), copy=False, posinf=0, neginf=0)
 
 
+def conditions(manifest: dict[str, Any]) -> Conditions:
+    size = manifest["grid"]["voxel_size_um"]
+    return Conditions(voxel_size_mm=size and size / 1000)
+
+
 def check_model(run: VolumeRun) -> None:
     ends = {t: run.given[t] for t in (0, len(run.given) - 1)}
     readers = {t: (volume.key, partial(_grey, volume)) for t, volume in ends.items()}
@@ -43,30 +49,33 @@ def train(run: VolumeRun) -> None:
     settings, own_job = run.settings, run.manifest["job"] == "train"
     if run.labelling.model:
         return
-    volume = run.given[settings.labels_frame or 0]
+    volume = run.given[
+        0 if settings.labels_frame is None else run.manifest["frames"].index(settings.labels_frame)
+    ]
     material = training.Material(
         [partial(_grey, volume)] if run.beside else [],
         partial(_grey, (run.beside or [volume])[0]),
         volume.shape,
         volume.path.name,
         digest([part.key for part in (volume, *run.beside)]),
-        Conditions(voxel_size_mm=settings.pixel_size and settings.pixel_size / 1000),
+        conditions(run.manifest),
     )
     run.begin_writing()
     training.train(run, material, run.out if own_job else run.out / "model")
 
 
 def _create_image(run: VolumeRun, dtype: str) -> Image:
-    grid, size = run.manifest["grid"], run.settings.pixel_size
+    grid, times = run.manifest["grid"], run.manifest["times"]
+    size, ticks = grid["voxel_size_um"], times or run.manifest["frames"]
     run.begin_writing()
     run.volumes.keys = {t: digest(VERSION, volume.key) for t, volume in enumerate(run.given)}
     run.volumes.image = Image(
         run.out / "volumes.ome.zarr",
         tuple(grid["shape"]),
         grid["slab_depth"],
-        (1.0, *[size or 1.0] * 3),
-        (0.0,) * 4,
-        (None, "micrometer" if size else None),
+        (time_step(ticks), *[size or 1.0] * 3),
+        (ticks[0], 0.0, 0.0, 0.0),
+        ("second" if times else None, "micrometer" if size else None),
         dtype,
     )
     run.image.create({"value_unit": run.manifest["value_unit"], "frames": run.manifest["frames"]})
@@ -96,8 +105,9 @@ def find_classes(run: VolumeRun) -> None:
     blocks = [Block(str(t), v.key, partial(_values, v)) for t, v in enumerate(run.given)]
     values = sorted({value for r in run.runner.run("classes", blocks) for value in r["values"]})
     known = {value: f"class {value}" for value in values}
-    if run.labelling.model:
-        known = {item.value: item.name for item in read_card(run.labelling.model).classes}
+    model = run.labelling.model
+    if named := read_card(model).classes if model else run.labelling.classes:
+        known = {item.value: item.name for item in named}
         if foreign := sorted(set(values) - set(known)):
             raise InputError(f"The labels have the values {foreign}, which the model has not.")
     check_classes(len(known), run.given[0].path)

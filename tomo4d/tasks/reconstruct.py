@@ -9,7 +9,7 @@ import numpy as np
 
 from tomo4d.cluster import device
 from tomo4d.io.files import digest
-from tomo4d.io.store import Image
+from tomo4d.io.store import Image, time_step
 from tomo4d.kernels.gridding.cpu import release_buffers
 from tomo4d.kernels.methods import SMOOTHING_METHODS
 from tomo4d.kernels.transfers import download
@@ -28,7 +28,6 @@ def _image(run: Run, part: Progress) -> Image:
     grid, series = run.plan.grid, part.series
     times = [series.frames[number].time for number in series.chosen]
     ticks = np.array(series.chosen if None in times else times, float)
-    step = float(np.median(np.diff(ticks))) if len(ticks) > 1 else 1.0
     pixel = 1000 * grid.pixel_size_mm if grid.pixel_size_mm else 1.0
     # Slices are centred on the axis whatever the binning; rows are binned from the top.
     margins = [(grid.bin - 1) / 2, *[(grid.full_size - 1 - (grid.size - 1) * grid.bin) / 2] * 2]
@@ -42,7 +41,7 @@ def _image(run: Run, part: Progress) -> Image:
         path,
         (len(ticks), *grid.shape),
         grid.depth,
-        (step, *[pixel * grid.bin] * 3),
+        (time_step(ticks), *[pixel * grid.bin] * 3),
         (ticks[0], *origin),
         units,
     )
@@ -78,6 +77,9 @@ def reconstruct_reference(run: Run) -> None:
 def reconstruct(run: Run) -> None:
     image = replace(_image(run, run.volumes), window=run.window)
     kept = "volumes" in getattr(run.settings, "keep", ["volumes"])
+    if not kept and (image.path / "s0").exists():
+        kept = True
+        run.note("OUT holds volumes already, so they are kept, and renewed where they are stale.")
     _reconstruct(run, run.volumes, "reconstruct", [image], kept)
     run.manifest["upsample"] = upsampling(run.settings, run.plan)
     run.manifest["volumes_key"] = digest(run.volumes.keys)

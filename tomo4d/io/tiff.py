@@ -55,10 +55,10 @@ class TiffStack:
 def stacks_in(path: Path) -> int:
     """The time points of a file that names a time axis or has four axes; 1 for a plain stack."""
     with _opened(path) as file:
-        sides = file.series[0].sizes if len(file.series) == 1 else {}
-        shape = file.series[0].shape
+        axes, shape = file.series[0].axes, file.series[0].shape
+        sides = dict(zip(axes, shape, strict=True)) if len(file.series) == 1 else {}
     if "T" in list(sides)[1:]:
-        raise InputError(f"{path} has the axes {''.join(sides)}. Save it with time first.")
+        raise InputError(f"{path} has the axes {axes}. Save it with time first.")
     if sides.get("C", 1) > 1 and len(shape) > 3:
         raise InputError(f"{path} has {sides['C']} channels. Save the one that is wanted.")
     return sides.get("T") or (int(np.prod(shape[:-3])) if sides else 1)

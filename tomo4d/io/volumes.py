@@ -80,7 +80,7 @@ def _open_all(
 ) -> list[Volume]:
     found = [(path, name) for path, name in found if path.resolve() not in skip] or found
     if all(is_tiff(path) for path, _ in found):
-        return _tiffs([path for path, _ in found])
+        return _tiffs([path for path, _ in found], expected)
     volumes = []
     for path, name in found:
         with _damage_explained(path):
@@ -110,7 +110,7 @@ def _open(
         if inside:
             return _open_all([(entry, name) for entry in inside], expected, skip)
     elif is_tiff(path):
-        return _tiffs([path])
+        return _tiffs([path], expected)
     elif path.name.lower().endswith((".nii", ".nii.gz")):
         return _nifti(path, expected)
     elif path.suffix.lower() == ".npy":
@@ -149,14 +149,17 @@ def _part(read: Callable[[Index], Any], at: Index, axes: int, z: slice) -> np.nd
     return read((*at, z if axes > 2 else slice(None)))
 
 
-def _tiffs(paths: list[Path]) -> list[Volume]:
+def _tiffs(paths: list[Path], expected: tuple[int, ...] | None) -> list[Volume]:
+    """A stack of the `expected` shape is one volume, whatever ImageJ called its axis."""
     stacks = [tiff_stack(path) for path in paths]
     if all(stack.shape[0] == 1 for stack in stacks):
         return [_from_images(paths[0].parent if paths[1:] else paths[0], Images.of(stacks), 0)]
     return [
         _from_images(path, Images.of([stack]).select(pages), t)
         for path, stack in zip(paths, stacks, strict=True)
-        for t, pages in enumerate(np.arange(stack.shape[0]).reshape(stacks_in(path), -1))
+        for t, pages in enumerate(
+            np.arange(stack.shape[0]).reshape(1 if stack.shape == expected else stacks_in(path), -1)
+        )
     ]
 
 

@@ -131,7 +131,7 @@ def test_a_submitted_job_requeues_at_its_time_limit_and_carries_on(tmp_path):
     folder = tmp_path / AWKWARD
     folder.mkdir()
     scan, out = series(folder / "s.nxs", frames=12), folder / "out"
-    options = {"method": "cgls", "iterations": 300}
+    options = {"method": "cgls", "iterations": 2000}  # long enough to be caught at work
     line = ["submit", "reconstruct", "s.nxs", "-o", "out", "--site", site_file(folder), "--json"]
     line += [f"--{name}={value}" for name, value in options.items()]
     job = json.loads(tomo4d_says(*line, folder=folder).stdout)

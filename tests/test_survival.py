@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -116,7 +117,12 @@ def small_disk(tmp_path):
 
 def test_a_full_disk_is_a_clear_error_and_the_run_continues_later(tmp_path, small_disk):
     (disk, enlarge), scan = small_disk, series(tmp_path / "s.nxs")
-    done = tomo4d_says("reconstruct", scan, "-o", disk / "out")
+    line = ["reconstruct", scan, "-o", disk / "out"]
+    assert "is free" in tomo4d_says(*line).stderr
+    # As with a quota, the file system claims more room than there is.
+    unseen = "import shutil, tomo4d.cli; room = shutil.disk_usage('.')"
+    unseen += "; shutil.disk_usage = lambda path: room; tomo4d.cli.main()"
+    done = subprocess.run([sys.executable, "-c", unseen, *line], capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "The disk is full" in done.stderr
     assert not manifest(disk / "out")["complete"]

@@ -99,7 +99,7 @@ def large():
         }
         with closing(Workers(settings)) as workers, workspace.locked() as permit:
             (image := grey.labels("refined", "uint8")).create({})
-            for shard in image.write_slab(0, 0, list(image.pyramid(slab))):
+            for shard in image.write(0, 0, slab):
                 for index in range(1, len(image.slabs)):
                     shutil.copy(shard, shard.with_name(f"c.0.{index}.0.0"))
             runner, start = Runner(workspace, Permit(permit), workers), time.process_time()

@@ -25,7 +25,7 @@ def differences(name, folder):
 
     def last(path):
         images = [Image.at(folder / out / "volumes.ome.zarr" / path, 64) for out in ("cuda", "cpu")]
-        return [image.read(2, level=image.level_near(512)[0]) for image in images]
+        return [image.read(2, level=min(image.shrinks)) for image in images]
 
     return {
         "volumes": (mismatch(*last(".")), 0.02),

@@ -78,8 +78,10 @@ def test_every_level_reads_back_at_its_own_coordinates(tmp_path, shape, dtype):
     image.create({})
     volume = field(10 + 2 * z, 5 + y, x)
     for index, slab in enumerate(image.slabs):
-        image.write_slab(1, index, list(image.pyramid(volume[slab])))
+        image.write(1, index, volume[slab])
     assert np.array_equal(image.read(1, slice(shape[0] // 3, None, 2)), volume[shape[0] // 3 :: 2])
+    for box in np.s_[:, 5:-1:3, 7::2], np.s_[-20:, 3::500, -3:], np.s_[:, 4:4, :]:
+        assert np.array_equal(image.read_box(1, box), volume[box])
     for level, dataset in enumerate(
         zarr.open_group(image.path).attrs["ome"]["multiscales"][0]["datasets"]
     ):

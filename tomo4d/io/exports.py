@@ -13,7 +13,7 @@ import numpy as np
 from tomo4d.errors import InputError, RunError
 from tomo4d.io.files import replacing
 from tomo4d.io.result import is_series, positions
-from tomo4d.io.store import Image, attributes_of, time_step
+from tomo4d.io.store import Image, attributes_of, cf_packing, time_step
 
 TIFF_BYTES = 2**32 - 2**27  # Beyond this, readers other than ImageJ and tifffile see one slice.
 _CHUNK_SIDE = 1024
@@ -44,11 +44,7 @@ class Part:
 
     @property
     def packing(self) -> dict[str, float]:
-        """As the CF conventions name it: a value is add_offset + scale_factor × what is stored."""
-        if not self.window or self.dtype == "float32":
-            return {}
-        low, high = self.window
-        return {"add_offset": low, "scale_factor": (high - low) / np.iinfo(self.dtype).max}
+        return cf_packing(self.window, self.dtype)
 
     @property
     def positions(self) -> dict[str, np.ndarray]:

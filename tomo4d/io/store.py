@@ -9,8 +9,9 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from tomo4d.kernels.pyramid import halve
 AXES = ("t", "z", "y", "x")
 MOST_HALVINGS = 4  # Slabs are a multiple of 2⁴ deep, so each makes its own part of every level.
 _SMALLEST_SIDE = 512
-_TOP = 65535
 _CHUNK = (8, 256, 256)
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
@@ -38,9 +38,8 @@ class Image:
     units: tuple[str | None, str | None]  # of time and of space
     dtype: str = "float32"
     is_label: bool = False
-    window: tuple[float, float] | None = (
-        None  # Floats are stored as uint16: the value of 0, and of 65535.
-    )
+    # With it, floats are stored as uint16: the value of 0, and of 65535.
+    window: tuple[float, float] | None = None
     # Which of the pyramid's levels are stored. Each costs a file for every slab.
     levels: Literal["all", "ends", "coarsest"] = "all"
 
@@ -90,9 +89,7 @@ class Image:
 
     @property
     def _packing(self) -> dict[str, float]:
-        """As the CF conventions name it, so that xarray unpacks the values by itself."""
-        low, high = self.window or (0, 0)
-        return {"add_offset": low, "scale_factor": (high - low) / _TOP} if self.window else {}
+        return cf_packing(self.window, self._stored_type.name)
 
     def create(self, attributes: dict[str, Any], ome: dict[str, Any] | None = None) -> None:
         """Write the metadata. Shards that are already there are kept."""
@@ -187,7 +184,7 @@ class Image:
             whole = xp.pad(slab, room) if np.any(room) else slab
             if packing := self._packing:
                 steps = (whole - packing["add_offset"]) / packing["scale_factor"]
-                whole = xp.rint(steps).clip(0, _TOP).astype(xp.uint16)
+                whole = xp.rint(steps).clip(0, np.iinfo(np.uint16).max).astype(xp.uint16)
             tiles = whole.reshape(np.stack([pieces, chunk], axis=1).ravel().tolist())
             yield tiles.transpose(0, 2, 4, 1, 3, 5)
 
@@ -210,42 +207,35 @@ class Image:
                 _write_plain_shard(shards[level], values, read_soon)
         return list(shards.values())
 
+    def write(self, t: int, index: int, slab: np.ndarray) -> list[Path]:
+        """`write_slab` of a slab that is on the host."""
+        return self.write_slab(t, index, list(self.pyramid(slab)))
+
     def outside_window(self, slab: Array) -> int:
         """How many of the slab's values would be stored clipped."""
         return int(((slab < self.window[0]) | (slab > self.window[1])).sum()) if self.window else 0
 
     def read(self, t: int, z: slice = slice(None), level: int = 0) -> np.ndarray:
-        if self._compressed:
-            return open_array(self._array_path(level))[t, z].read().result()
-        sides, chunk, pieces = self._layout(self._shrinks[level])
-        wanted = range(sides[0])[z]
-        planes = np.empty((len(wanted), pieces[1], chunk[1], pieces[2], chunk[2]), np.float32)
-        for plane, row in zip(planes, wanted, strict=True):
-            index, inside = divmod(row, chunk[0] * pieces[0])
-            tiles = np.memmap(
-                self._shard_path(level, t, index), self._stored_type, "r", shape=(*pieces, *chunk)
-            )
-            plane[...] = tiles[inside // chunk[0], :, :, inside % chunk[0]].swapaxes(1, 2)
-        if packing := self._packing:
-            planes *= packing["scale_factor"]
-            planes += packing["add_offset"]
-        return planes.reshape(len(wanted), pieces[1] * chunk[1], -1)[:, : sides[1], : sides[2]]
+        return self.read_box(t, (z, slice(None), slice(None)), level)
 
     def read_box(self, t: int, box: Sequence[slice], level: int = 0) -> np.ndarray:
-        """Any slices of z, y and x. Of floats, only the rows that are asked for leave the disk."""
+        """Rising slices of z, y and x. Of floats, only the rows that are asked for leave the disk."""
         sides, chunk, pieces = self._layout(self._shrinks[level])
-        z, y, x = (slice(*part.indices(side)) for part, side in zip(box, sides, strict=True))
+        z, y, x = (range(side)[part] for part, side in zip(box, sides, strict=True))
         if self._compressed:
-            return open_array(self._array_path(level))[t, z, y, x].read().result()
-        (tile, row), wanted = divmod(np.arange(sides[1])[y], chunk[1]), range(sides[0])[z]
-        planes = np.empty((len(wanted), len(row), len(range(sides[2])[x])), np.float32)
-        for plane, at in zip(planes, wanted, strict=True):
-            index, inside = divmod(at, chunk[0] * pieces[0])
-            tiles = np.memmap(
+            inside = (slice(axis.start, axis.stop, axis.step) for axis in (z, y, x))
+            return open_array(self._array_path(level))[t, *inside].read().result()
+        planes = np.empty((len(z), len(y), len(x)), np.float32)
+        parts = list(product(_by_chunk(y, int(chunk[1])), _by_chunk(x, int(chunk[2]))))
+        for plane, at in zip(planes, z, strict=True):
+            index, row = divmod(at, chunk[0] * pieces[0])
+            shard = np.memmap(
                 self._shard_path(level, t, index), self._stored_type, "r", shape=(*pieces, *chunk)
             )
-            rows = tiles[inside // chunk[0], tile, :, inside % chunk[0], row]
-            plane[...] = rows.reshape(len(row), pieces[2] * chunk[2])[:, x]
+            tiles = np.asarray(shard)[row // chunk[0], :, :, row % chunk[0]]
+            for down, across in parts:
+                tile = tiles[down.number, across.number]
+                plane[down.target, across.target] = tile[down.source, across.source]
         if packing := self._packing:
             planes *= packing["scale_factor"]
             planes += packing["add_offset"]
@@ -264,10 +254,32 @@ class Image:
             read if np.array_equal(rows - rows[0], np.arange(len(read))) else read[rows - rows[0]]
         )
 
-    def level_near(self, side: int) -> tuple[int, int]:
-        """The coarsest level that is still `side` pixels across, and how much it shrinks z."""
-        level = int(np.clip(np.log2(max(self.shape[2:]) / side), self._levels[0], self._levels[-1]))
-        return level, int(np.prod([factors[0] for factors in self._factors[:level]]))
+
+class _InChunk(NamedTuple):
+    number: int
+    source: slice  # in the chunk
+    target: slice  # among the wanted voxels
+
+
+def _by_chunk(wanted: range, side: int) -> Iterator[_InChunk]:
+    """The part of `wanted` in each chunk along one axis."""
+    start = 0
+    while start < len(wanted):
+        number, first = divmod(wanted[start], side)
+        own = range(first, side, wanted.step)[: len(wanted) - start]
+        yield _InChunk(number, slice(first, own[-1] + 1, own.step), slice(start, start + len(own)))
+        start += len(own)
+
+
+def cf_packing(window: tuple[float, float] | None, dtype: str) -> dict[str, float]:
+    """How whole numbers span a window: a value is add_offset + scale_factor × what is stored.
+
+    These are the names of the CF conventions, so xarray unpacks the values by itself.
+    """
+    if not window or np.dtype(dtype).kind == "f":
+        return {}
+    low, high = window
+    return {"add_offset": low, "scale_factor": (high - low) / np.iinfo(dtype).max}
 
 
 def time_step(ticks: Sequence[float] | np.ndarray) -> float:

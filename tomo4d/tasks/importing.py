@@ -98,8 +98,7 @@ def copy_volumes(run: VolumeRun) -> None:
 
 
 def _copy_slab(volume: Volume, image: Image, t: int, index: int) -> Done:
-    levels = image.pyramid(_grey(volume, image.slabs[index]))
-    return Done({}, image.write_slab(t, index, list(levels)))
+    return Done({}, image.write(t, index, _grey(volume, image.slabs[index])))
 
 
 def find_classes(run: VolumeRun) -> None:
@@ -154,7 +153,7 @@ def _copy_labels(
     files = [
         file
         for image, content in zip(images, (labels, labels, confidence), strict=True)
-        for file in image.write_slab(t, index, list(image.pyramid(content)))
+        for file in image.write(t, index, content)
     ]
     return Done({}, files)
 

@@ -51,7 +51,7 @@ def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> 
     refines = isinstance(settings, RefinementSettings)
     keep = getattr(settings, "keep", ["volumes", "denoised"])
     grey = _FLOAT / (2 if getattr(settings, "dtype", "") == "uint16" else 1)
-    levels = Image(Path(), shape, depth, (), (), (None, None)).level_near(1)[0] + 1
+    levels = len(Image(Path(), shape, depth, (), (), (None, None)).shrinks)
     # Each image's bytes for a voxel, and its levels.
     whole, ends, coarsest = (
         (_PYRAMID, levels),

@@ -156,5 +156,5 @@ def paint_tracks(image: Image, t: int, objects: Path, tracks: np.ndarray, permit
     for index in range(len(image.slabs)):
         permit.check()
         slab = numbered.slab(index).renamed(table).volume(np.uint32)
-        files += image.write_slab(t, index, list(image.pyramid(slab)))
+        files += image.write(t, index, slab)
     return Done({}, files)

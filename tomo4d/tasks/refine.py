@@ -178,12 +178,11 @@ def _refine_slab(
     visible = np.zeros(canvas.shape, bool)
     for t, classes in enumerate(chains):
         canvas.ravel()[where] = values[classes]
-        files += image.write_slab(t, index, list(image.pyramid(followed.in_view(canvas, t))))
+        files += image.write(t, index, followed.in_view(canvas, t))
         followed.in_view(visible, t)[...] = True
         changed += int(visible.ravel()[where[classes != before[t]]].sum())
         followed.in_view(visible, t)[...] = False
     first_change = np.zeros(canvas.shape, changed_at.dtype)
     first_change.ravel()[where] = np.array([0, *frames[1:]])[(chains != chains[0]).argmax(axis=0)]
-    levels = changed_at.pyramid(followed.in_view(first_change, 0))
-    files += changed_at.write_slab(0, index, list(levels))
+    files += changed_at.write(0, index, followed.in_view(first_change, 0))
     return Done({"changed": changed}, files)

@@ -3,7 +3,6 @@
 import resource
 import shutil
 import time
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,16 +14,15 @@ from skimage.measure import marching_cubes
 
 import tomo4d
 from benchmarks.timing import best_time, chosen, report
-from tomo4d.cluster.workers import Workers
 from tomo4d.io.store import Image
 from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.meshing.cubes import trace
 from tomo4d.kernels.meshing.decimation import decimate
 from tomo4d.kernels.meshing.masks import mask_surface
 from tomo4d.settings.mesh import MeshSettings
-from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.blocks import locked_runner
 from tomo4d.tasks.mesh import mesh
-from tomo4d.tasks.run import Stored, Work
+from tomo4d.tasks.run import Work
 
 
 def ball(side, radius, centre):
@@ -97,17 +95,13 @@ def large():
             "label_images": ["refined"],
             "label_keys": {"refined": [""]},
         }
-        with closing(Workers(settings)) as workers, workspace.locked() as permit:
+        with locked_runner(workspace, settings) as runner:
             (image := grey.labels("refined", "uint8")).create({})
             for shard in image.write(0, 0, slab):
                 for index in range(1, len(image.slabs)):
                     shutil.copy(shard, shard.with_name(f"c.0.{index}.0.0"))
-            runner, start = Runner(workspace, Permit(permit), workers), time.process_time()
-            mesh(
-                Work(
-                    settings=settings, runner=runner, manifest=record, earlier={}, volumes=Stored()
-                )
-            )
+            start = time.process_time()
+            mesh(Work(settings=settings, runner=runner, manifest=record, earlier={}))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     report(
         "2160 × 2560 × 2560, three classes",

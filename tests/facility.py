@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -18,10 +18,9 @@ import pytest
 from distributed import LocalCluster
 
 from tests.scans import counts, write_nxtomo
-from tomo4d.cluster.workers import Workers
 from tomo4d.io.workspace import Workspace
 from tomo4d.settings.compute import ComputeSettings
-from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.blocks import locked_runner
 
 TOMO4D = [sys.executable, "-m", "tomo4d"]
 ROOT = Path(__file__).parents[1]
@@ -99,13 +98,11 @@ def dask_cluster(workers=2, threads=1, **options):
 @contextmanager
 def running_in(out, **settings):
     """A runner whose workers can import the tests."""
-    workspace = Workspace(out)
     with (
         mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)),
-        closing(Workers(ComputeSettings(**settings))) as workers,
-        workspace.locked() as permit,
+        locked_runner(Workspace(out), ComputeSettings(**settings)) as runner,
     ):
-        yield Runner(workspace, Permit(permit), workers)
+        yield runner
 
 
 _SWMR_WRITER = """

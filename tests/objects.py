@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tomo4d.io.object_maps import ObjectMap, read_arrays
+from tomo4d.io.files import read_arrays
+from tomo4d.io.object_maps import ObjectMap
 from tomo4d.kernels.arrays import batches
 from tomo4d.tasks import objects
 from tomo4d.tasks.blocks import Permit

@@ -7,6 +7,7 @@ import click
 from tomo4d.cli.jobs import PREFECT, runner
 from tomo4d.cli.options import command
 from tomo4d.settings import tomography as models
+from tomo4d.settings.presenting import ViewSettings
 from tomo4d.settings.volumes import EvaluateSettings
 
 
@@ -62,4 +63,15 @@ def evaluate(settings: EvaluateSettings, json: bool | None) -> None:
     click.echo(dumps(scores, indent=2) if json else as_table(scores))
 
 
-COMMANDS = [demo, evaluate, inspect, preview, simulate]
+@command(ViewSettings)
+def view(settings: ViewSettings) -> None:
+    """Open the results in napari, with a layer for painting labels.
+
+    Every stroke is saved at once, in a form that `run --labels` takes. It needs the `view` extra.
+    """
+    from tomo4d.jobs.viewing import view_job
+
+    view_job(settings)
+
+
+COMMANDS = [demo, evaluate, inspect, preview, simulate, view]

@@ -50,11 +50,8 @@ def runner(name: str, prefect: bool | None) -> Iterator[Callable[[Any], Any]]:
 def carry_out(job: Job, settings: Any, prefect: bool | None, as_json: bool | None = None) -> None:
     with runner(job.name, prefect) as start:
         result = start(settings)
-    if job.name == "export":
-        click.echo(f"Done. Wrote {settings.to or result / 'export'}")
-    elif isinstance(result, Path):
-        report = result / "report.html"
-        click.echo(f"Done. Open {report}" if report.exists() else f"Done. Wrote {result}")
+    if isinstance(result, Path):
+        click.echo(f"Done. {job.last_words(settings, result)}")
     else:
         click.echo(json.dumps(result.scores, indent=2) if as_json else result.in_words())
 

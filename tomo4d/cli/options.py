@@ -91,17 +91,16 @@ def command(
 
     def decorate(function: Callable[..., None]) -> click.Command:
         def invoke(**values: Any) -> None:
-            source = click.get_current_context().get_parameter_source
+            context = click.get_current_context()
             given = {
                 n: v
                 for n, v in values.items()
-                if source(n) is ParameterSource.COMMANDLINE and v != ()
+                if context.get_parameter_source(n) is ParameterSource.COMMANDLINE and v != ()
             }
             if config := given.pop("config", None):
                 from tomo4d.io.config import read_config
 
                 given = read_config(Path(config).expanduser()) | given
-            context = click.get_current_context()
             others = {
                 p.name: p.type_cast_value(context, given.pop(p.name, None)) for p in extra if p.name
             }

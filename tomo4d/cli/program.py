@@ -9,19 +9,13 @@ import sys
 import click
 
 import tomo4d
-from tomo4d.cli import commands, facility, jobs, viewing, vision
+from tomo4d.cli import commands, facility, jobs, vision
 from tomo4d.errors import InputError, RunError
 
 cli = click.version_option(tomo4d.__version__, prog_name="tomo4d")(
     click.Group(
         "tomo4d",
-        [
-            *commands.COMMANDS,
-            *jobs.COMMANDS,
-            *facility.COMMANDS,
-            *viewing.COMMANDS,
-            *vision.COMMANDS,
-        ],
+        [*commands.COMMANDS, *jobs.COMMANDS, *facility.COMMANDS, *vision.COMMANDS],
         help=tomo4d.__doc__,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )

@@ -10,9 +10,10 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from tomo4d.cluster.executor import LOOPBACK, Capacity, Executor, allotted
+from tomo4d.cluster.executor import Capacity, Executor, allotted
 from tomo4d.errors import InputError, RunError
 from tomo4d.kernels.arrays import thread_count
+from tomo4d.settings.compute import LOOPBACK
 
 _CONNECT_SECONDS = 10
 # Dask serves HTTP even without a dashboard, and on every interface unless it is told where.

@@ -14,8 +14,6 @@ import psutil
 from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import thread_count
 
-LOOPBACK = "127.0.0.1"
-
 
 class Capacity(NamedTuple):
     threads: int

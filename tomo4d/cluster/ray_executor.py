@@ -20,9 +20,10 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import OutOfMemoryError, RayActorError
 from threadpoolctl import threadpool_limits
 
-from tomo4d.cluster.executor import LOOPBACK, Capacity, Executor, allotted
+from tomo4d.cluster.executor import Capacity, Executor, allotted
 from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import thread_count
+from tomo4d.settings.compute import LOOPBACK
 
 _CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 100 << 20  # Only paths and indices pass through it.

@@ -19,8 +19,9 @@ from psutil import net_if_addrs
 
 from tomo4d.cluster import slurm
 from tomo4d.cluster.dask_executor import ANY_LOOPBACK_PORT, DaskExecutor
-from tomo4d.cluster.executor import LOOPBACK, Capacity
+from tomo4d.cluster.executor import Capacity
 from tomo4d.errors import InputError, RunError
+from tomo4d.settings.compute import LOOPBACK
 from tomo4d.settings.site import Site
 
 log = logging.getLogger("tomo4d")

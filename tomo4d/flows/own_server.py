@@ -13,8 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tomo4d.errors import InputError, RunError
-
-_LOOPBACK = "127.0.0.1"
+from tomo4d.settings.compute import LOOPBACK
 
 
 @contextmanager
@@ -25,7 +24,7 @@ def own_server(host: str, port: int) -> Iterator[str]:
     )
     with _bound(host, port, password) as listener:
         address = ipaddress.ip_address(listener.getsockname()[0])
-        reached = ipaddress.ip_address(_LOOPBACK) if address.is_unspecified else address
+        reached = ipaddress.ip_address(LOOPBACK) if address.is_unspecified else address
         authority = f"[{reached}]:{port}" if reached.version == 6 else f"{reached}:{port}"
         home = Path(os.environ.setdefault("PREFECT_HOME", str(Path.home() / ".tomo4d" / "prefect")))
         home.expanduser().mkdir(parents=True, exist_ok=True)
@@ -52,14 +51,14 @@ def own_server(host: str, port: int) -> Iterator[str]:
 @contextmanager
 def temporary_server() -> Iterator[str]:
     """Yield the API's address. A process of its own would spend seconds importing Prefect again."""
-    with TemporaryDirectory(prefix="tomo4d-prefect-") as home, _bound(_LOOPBACK, 0, "") as listener:
+    with TemporaryDirectory(prefix="tomo4d-prefect-") as home, _bound(LOOPBACK, 0, "") as listener:
         os.environ.update(
             PREFECT_HOME=home,
             PREFECT_SERVER_UI_ENABLED="false",
             PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         )
-        with _running(listener, _LOOPBACK, ephemeral=True):
-            yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/api"
+        with _running(listener, LOOPBACK, ephemeral=True):
+            yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
 
 
 def _bound(host: str, port: int, password: str) -> socket.socket:

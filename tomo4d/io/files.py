@@ -30,6 +30,11 @@ def leftovers(folder: Path) -> Iterator[Path]:
     return folder.rglob(f".{'[0-9a-f]' * 8}.partial.*")
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or else the folder in which it would be made."""
+    return next(place for place in (path, *path.parents) if place.exists())
+
+
 def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
@@ -57,10 +62,20 @@ def write_array(path: Path, array: np.ndarray) -> Path:
     return path
 
 
+def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Path:
+    with replacing(path) as partial:
+        np.savez(partial, allow_pickle=False, **arrays)
+    return path
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=_plain, sort_keys=True).encode()).hexdigest()[
-        :24
-    ]
+    text = json.dumps(parts, default=_plain, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def fingerprint(files: Sequence[Path]) -> str:

@@ -1,4 +1,4 @@
-"""Which object each voxel belongs to, as one file of runs for a time point, and tables of arrays."""
+"""Which object each voxel belongs to, as one file of runs for a time point."""
 
 import zipfile
 from collections.abc import Iterator
@@ -56,14 +56,3 @@ class ObjectMap:
 
     def planes(self, wanted: slice) -> Runs:
         return across_slabs(self.slab, self._labels.depth, wanted)
-
-
-def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Path:
-    with replacing(path) as partial:
-        np.savez(partial, allow_pickle=False, **arrays)
-    return path
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with np.load(path) as arrays:
-        return dict(arrays)

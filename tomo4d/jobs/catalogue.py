@@ -15,11 +15,17 @@ def directly(name: str, stage: Callable[[], None]) -> None:
     stage()
 
 
+def _where_to_look(settings: Any, out: Path) -> str:
+    report = out / "report.html"
+    return f"Open {report}" if report.exists() else f"Wrote {out}"
+
+
 class Job(NamedTuple):
     name: str
     settings: type[ComputeSettings]
     module: str  # holds `<name>_job` and `needs`, and is imported on use so that --help is instant
     help: str
+    last_words: Callable[[Any, Path], str] = _where_to_look  # from its settings and its result
 
     def function(self, name: str) -> Any:
         return getattr(import_module(f"tomo4d.jobs.{self.module}"), name)
@@ -83,6 +89,7 @@ JOBS = {
             presenting.ExportSettings,
             "results",
             "Write the series as ImageJ TIFF, HDF5 or a movie.",
+            lambda settings, out: f"Wrote {settings.folder}",
         ),
         Job(
             "surface",

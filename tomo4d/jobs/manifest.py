@@ -101,12 +101,17 @@ def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) 
     }
 
 
+def check_job(out: Path, stored: dict[str, Any], job: str) -> None:
+    other = stored.get("job", job)
+    if _KINDS.get(other, other) != _KINDS.get(job, job):
+        raise InputError(f"{out} holds the results of `{other}`. Choose another folder for -o.")
+
+
 def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
     """A rerun may change how volumes are made and add time points, but not show another scan or box."""
     if "volumes_started" not in stored:
         return
-    if _KINDS.get(stored["job"], stored["job"]) != _KINDS.get(wanted["job"], wanted["job"]):
-        raise InputError(f"{out} holds the results of `{stored['job']}`. Choose another OUT.")
+    check_job(out, stored, wanted["job"])
     before, now = (manifest["inputs"][0] for manifest in (stored, wanted))
     if before["path"] != now["path"] and before["fingerprint"] != now["fingerprint"]:
         raise InputError(

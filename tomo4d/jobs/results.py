@@ -1,22 +1,20 @@
 """`measure`, `mesh`, `report` and `export`: stages on their own, in a finished OUT."""
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tomo4d.cluster.workers import Workers
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.catalogue import CallStage, directly
 from tomo4d.jobs.stages import Location, Stages, absolute
 from tomo4d.settings.measure import MeasureSettings
 from tomo4d.settings.mesh import MeshSettings
 from tomo4d.settings.presenting import ExportSettings, ReportSettings
-from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.blocks import locked_runner
 from tomo4d.tasks.needs import Needs, for_results
-from tomo4d.tasks.run import Stored, Work
+from tomo4d.tasks.run import Work
 
 
 def _stage(name: str) -> Callable[[Work], None]:
@@ -61,16 +59,9 @@ def _job(stages: Stages, settings: Any, call: CallStage = directly) -> Path:
     settings = absolute(settings)
     workspace = Workspace(Path(settings.out))
     workspace.finished_run()
-    with closing(Workers(settings)) as workers, workspace.locked() as permit:
+    with locked_runner(workspace, settings) as runner:
         record = workspace.finished_run()
-        runner = Runner(workspace, Permit(permit), workers)
-        work = Work(
-            settings=settings,
-            runner=runner,
-            manifest=record,
-            earlier=dict(record),
-            volumes=Stored(),
-        )
+        work = Work(settings=settings, runner=runner, manifest=record, earlier=dict(record))
         for name, stage in stages.items():
             call(name, partial(stage, work))
             record["timings"] |= runner.timings

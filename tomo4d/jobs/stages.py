@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage
 from tomo4d.settings.base import Settings
-from tomo4d.tasks.blocks import Permit, Runner
+from tomo4d.tasks.blocks import locked_runner
 from tomo4d.tasks.needs import Needs, check_free_space
 from tomo4d.tasks.run import Work
 
@@ -44,14 +44,11 @@ def absolute(settings: SomeSettings) -> SomeSettings:
 def holding(
     settings: Any, described: dict[str, Any], needs: Needs, running: Workers | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Start the workers, unless they are `running`, and lock OUT. It yields every `Work`'s fields."""
+    """Hold an OUT that can take the `described` volumes. It yields every `Work`'s fields."""
     workspace = Workspace(Path(settings.out))
     manifest.check_fits(workspace.root, workspace.manifest(), described)
     check_free_space(needs, workspace.root, Path(settings.scratch or workspace.root))
-    with (
-        nullcontext(running) if running else closing(Workers(settings)) as workers,
-        workspace.locked() as permit,
-    ):
+    with locked_runner(workspace, settings, running) as runner:
         stored = workspace.manifest()
         manifest.check_fits(workspace.root, stored, described)
         if "volumes_started" in stored:  # The write grid is fixed once there are shards.
@@ -61,15 +58,14 @@ def holding(
             described["measured"] = {"options": stored["measured"]["options"]}
         if "report" in stored:
             described["report"] = stored["report"]
-        described["device"] = workers.resources.device
-        runner = Runner(workspace, Permit(permit), workers)
         yield {"settings": settings, "runner": runner, "manifest": described, "earlier": stored}
 
 
 def finish(work: Work, stages: Stages, call: CallStage) -> Path:
     workspace, record, start = work.runner.workspace, work.manifest, time.perf_counter()
-    work.note(f"Computing on {work.runner.workers.resources.description}.")
-    record["timings"] = work.runner.timings
+    resources = work.runner.workers.resources
+    work.note(f"Computing on {resources.description}.")
+    record |= {"device": resources.device, "timings": work.runner.timings}
     for name, stage in stages.items():
         if "volumes_started" in record:
             workspace.write_manifest(record)

@@ -1,11 +1,9 @@
 """`surface`: a smooth mesh at any resolution, from a signed-distance network."""
 
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tomo4d.cluster.workers import Workers
 from tomo4d.errors import InputError
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
@@ -14,13 +12,12 @@ from tomo4d.jobs.stages import Location, Stages, absolute, finish
 from tomo4d.settings.mesh import FORMATS
 from tomo4d.settings.surface import SurfaceSettings
 from tomo4d.tasks import surface as stages
-from tomo4d.tasks.blocks import Permit, Runner
-from tomo4d.tasks.needs import Needs
-from tomo4d.tasks.run import Stored
+from tomo4d.tasks.blocks import locked_runner
+from tomo4d.tasks.needs import PROGRAM_BYTES, Needs
 from tomo4d.tasks.surface_points import Source, open_source
 
 SURFACE: Stages = {"points": stages.points, "fit": stages.fit, "extract": stages.extract}
-_PROGRAM_BYTES = 3 << 30
+_FITTING_BYTES = 1 << 30
 _TRIANGLES_PER_CELL = 8  # of one side of the grid, for a compact shape
 _TRIANGLE_BYTES, _STORED_BYTES = 400, 80
 
@@ -47,17 +44,14 @@ def surface_job(settings: SurfaceSettings, call: CallStage = directly) -> Path:
 
 
 def _in_folder(settings: SurfaceSettings, source: Source, call: CallStage) -> Path:
-    workspace = _workspace(settings)
-    with closing(Workers(settings)) as workers, workspace.locked() as permit:
-        shape = Path(settings.shape)
-        given = {"role": "shape", "name": shape.name, "path": str(shape), "fingerprint": source.key}
+    workspace, shape = _workspace(settings), Path(settings.shape)
+    given = {"role": "shape", "name": shape.name, "path": str(shape), "fingerprint": source.key}
+    with locked_runner(workspace, settings) as runner:
         run = stages.SurfaceRun(
             settings=settings,
-            runner=Runner(workspace, Permit(permit), workers),
-            manifest=manifest.common("surface", settings, [given])
-            | {"device": workers.resources.device},
+            runner=runner,
+            manifest=manifest.common("surface", settings, [given]),
             earlier=workspace.manifest(),
-            volumes=Stored(),
             source=source,
         )
         return finish(run, SURFACE, call)
@@ -67,10 +61,7 @@ def _workspace(settings: SurfaceSettings) -> Workspace:
     """A rerun may fit the same shape in another way, but not replace another's surface."""
     workspace = Workspace(Path(settings.out))
     if stored := workspace.manifest():
-        if stored["job"] != "surface":
-            raise InputError(
-                f"{workspace.root} holds the results of `{stored['job']}`. Choose another OUT."
-            )
+        manifest.check_job(workspace.root, stored, "surface")
         if any(
             stored["settings"][name] != getattr(settings, name)
             for name in ("shape", "label", "frame")
@@ -87,5 +78,8 @@ def needs(settings: SurfaceSettings) -> Needs:
     _workspace(settings)
     triangles, files = _TRIANGLES_PER_CELL * settings.resolution**2, len(settings.formats) + 1
     return Needs(
-        _STORED_BYTES * triangles * files, 0, files + 8, _TRIANGLE_BYTES * triangles, _PROGRAM_BYTES
+        disk=_STORED_BYTES * triangles * files,
+        files=files + 8,
+        block_memory=_TRIANGLE_BYTES * triangles,
+        least_memory=PROGRAM_BYTES + _FITTING_BYTES,
     )

@@ -125,7 +125,7 @@ def started(job: str, settings: ReconstructSettings, growth: Growth | None = Non
     settings, plan, kind = _planned(settings, growth.plan if growth else None)
     described = manifest.describe(job, settings, plan)
     # A preview stores nothing.
-    room = for_scans(settings, plan) if job != "preview" else Needs(0, 0, 0, 0, 0)
+    room = for_scans(settings, plan) if job != "preview" else Needs()
     with holding(settings, described, room, growth.workers if growth else None) as held:
         plan = replace(plan, grid=replace(plan.grid, depth=described["grid"]["slab_depth"]))
         described["given"], described["growing"] = given, bool(growth)

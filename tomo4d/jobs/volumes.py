@@ -20,7 +20,6 @@ from tomo4d.tasks.importing import VolumeRun
 from tomo4d.tasks.labelling import Labelling, check_refinement, plan_labelling
 from tomo4d.tasks.needs import Needs, for_volumes
 from tomo4d.tasks.plan import slab_depth
-from tomo4d.tasks.run import Stored
 
 Locations = Location | Sequence[Location]
 _IN_TIME: Stages = {"refine": refinement.refine, **SUMMARIES}
@@ -132,7 +131,7 @@ def _run(
     labelling: Labelling, stages: Stages, call: CallStage,
 ) -> Path:  # fmt: skip
     with holding(settings, described, _needs(settings, volumes)) as held:
-        run = VolumeRun(**held, volumes=Stored(), labelling=labelling, given=volumes, beside=beside)
+        run = VolumeRun(**held, labelling=labelling, given=volumes, beside=beside)
         count, shape = len(volumes), " × ".join(map(str, volumes[0].shape))
         run.note(f"Read {count} time point{'s' * (count > 1)} of {shape} voxels (z, y, x).")
         return finish(run, stages, call)

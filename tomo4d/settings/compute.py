@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tomo4d.settings.base import AnyCase, Location, Settings
 
+LOOPBACK = "127.0.0.1"
 _FIRST = (
     "scans",
     "volumes",

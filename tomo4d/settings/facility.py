@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, create_model, field_validator
 
 from tomo4d.settings.base import Settings
-from tomo4d.settings.compute import ComputeSettings
+from tomo4d.settings.compute import LOOPBACK, ComputeSettings
 from tomo4d.settings.tomography import RunSettings
 
 
@@ -13,7 +13,7 @@ class ServeSettings(ComputeSettings):
     """Its compute settings are those of every run that leaves them at their defaults."""
 
     host: str = Field(
-        "127.0.0.1",
+        LOOPBACK,
         min_length=1,
         description="Where to listen. Beyond loopback it needs PREFECT_API_AUTH_STRING=user:password.",
     )

@@ -1,5 +1,6 @@
 """The settings of `report`, `export` and `view`."""
 
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
@@ -68,6 +69,10 @@ class ExportSettings(ComputeSettings, _Shown):
     )
     fps: float = Field(5, ge=0.1, le=120, description="The movie's pictures a second.")
     overwrite: bool = Field(False, description="Replace files of the same names.")
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.to or Path(self.out) / "export").expanduser().absolute()
 
 
 class ViewSettings(_Shown):

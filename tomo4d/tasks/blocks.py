@@ -3,14 +3,15 @@
 import json
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tomo4d.cluster.workers import Workers
 from tomo4d.io.workspace import Workspace, is_disk_full
+from tomo4d.settings.compute import ComputeSettings
 from tomo4d.tasks import progress
 
 log = logging.getLogger("tomo4d")
@@ -136,3 +137,15 @@ class Runner:
         seconds = time.perf_counter() - start
         timing["seconds"] = round(timing["seconds"] + seconds, 3)
         log.info("%s: %d of %d blocks in %.1f s", stage, len(todo), len(blocks), seconds)
+
+
+@contextmanager
+def locked_runner(
+    workspace: Workspace, settings: ComputeSettings, running: Workers | None = None
+) -> Iterator[Runner]:
+    """Start the workers, unless they are `running`, and then lock OUT."""
+    with (
+        nullcontext(running) if running else closing(Workers(settings)) as workers,
+        workspace.locked() as permit,
+    ):
+        yield Runner(workspace, Permit(permit), workers)

@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from tomo4d.errors import InputError
 from tomo4d.io import exports
 from tomo4d.io.exports import Part
-from tomo4d.io.files import digest
+from tomo4d.io.files import digest, nearest_existing
 from tomo4d.io.result import GREY, grey_series, is_series, label_images, stored_images, with_times
 from tomo4d.io.store import Image
 from tomo4d.report.colours import class_colour
@@ -188,10 +188,8 @@ def _write_movie(movie: Movie, fps: float, path: Path) -> None:
 
 def _write(work: Export, files: list[_File], memory: int) -> None:
     """What an earlier export finished is left alone, and nothing else is replaced unasked."""
-    settings, key = work.settings, _content_key(work)
-    folder = Path(settings.to).expanduser().absolute() if settings.to else work.out / "export"
-    place = next(path for path in (folder, *folder.parents) if path.exists())
-    if not place.is_dir():
+    settings, folder, key = work.settings, work.settings.folder, _content_key(work)
+    if not (place := nearest_existing(folder)).is_dir():
         raise InputError(f"{place} is a file. Give --to a folder.")
     blocks = [
         Block(

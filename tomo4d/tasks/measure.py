@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import digest
-from tomo4d.io.object_maps import read_arrays
+from tomo4d.io.files import digest, read_arrays
 from tomo4d.io.tables import SPREADSHEET_ROWS, Columns, write_columns
 from tomo4d.kernels.objects.tracking import Tracks
 from tomo4d.settings.measure import MeasureOptions
@@ -38,8 +37,6 @@ class _Plan(NamedTuple):
 def measure(work: Work) -> None:
     # A series that still grows has no time to spare, and refinement would change its objects.
     listing = work.labels().path.name == "refined"
-    if "label_keys" not in work.manifest:
-        raise InputError(f"{work.out} was made by an earlier tomo4d. Repeat its command first.")
     plan = _plan(work)
     keys, totals = _count(work, plan, listing)
     tabulator, tracks = _tabulator(work, plan.options), Tracks()

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from rich.filesize import decimal
 
 from tomo4d.cluster.spreading import USABLE_MEMORY
 from tomo4d.errors import InputError
+from tomo4d.io.files import nearest_existing
 from tomo4d.io.store import Image
 from tomo4d.kernels.corrections import zingers
 from tomo4d.kernels.methods import SMOOTHING_METHODS
@@ -28,16 +30,16 @@ _FLOAT, _LABEL, _CONFIDENCE = 4, 1 / 16, 1 / 4
 _LABELLING_BYTES = 24  # of memory, for each voxel of a slab
 _TRIANGLE_BYTES, _MESH_TRIANGLES = 62, MeshOptions.model_fields["triangles"].default
 _SUMMARY_FILES = 13  # of a time point: meshes, object maps and their records
-_PROGRAM_BYTES = 2 << 30  # Python, Numba, torch and the plans
+PROGRAM_BYTES = 2 << 30  # Python, Numba, torch and the plans
 _TRAINING_BYTES = 4 << 30
 
 
 class Needs(NamedTuple):
-    disk: int  # bytes in OUT when the job is done
-    scratch: int  # bytes more while it runs
-    files: int
-    block_memory: int
-    least_memory: int  # of a worker, whatever its blocks
+    disk: int = 0  # bytes in OUT when the job is done
+    scratch: int = 0  # bytes more while it runs
+    files: int = 0
+    block_memory: int = 0
+    least_memory: int = PROGRAM_BYTES  # of a worker, whatever its blocks
 
     def memory(self, blocks: int) -> int:
         """For a worker to run this many blocks at once."""
@@ -68,17 +70,16 @@ def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> 
     meshes = refines * shape[0] * _TRIANGLE_BYTES * min(4 * box_area, 4 * _MESH_TRIANGLES)
     return Needs(
         disk=int(math.prod(shape) * sum(size * share for size, share, _ in images) + meshes),
-        scratch=0,
         files=shape[0] * -(-shape[1] // depth) * (sum(count for *_, count in images) + records)
         + refines * shape[0] * _SUMMARY_FILES,
-        block_memory=refines * _LABELLING_BYTES * (depth + 6) * shape[2] * shape[3],
-        least_memory=_PROGRAM_BYTES + trains * _TRAINING_BYTES,
+        block_memory=refines * for_results(shape, depth).block_memory,
+        least_memory=PROGRAM_BYTES + trains * _TRAINING_BYTES,
     )
 
 
-def for_results(shape: list[int], depth: int) -> Needs:
+def for_results(shape: Sequence[int], depth: int) -> Needs:
     """Measuring, meshing or showing labels of this shape (t, z, y, x)."""
-    return Needs(0, 0, 0, _LABELLING_BYTES * (depth + 6) * shape[2] * shape[3], _PROGRAM_BYTES)
+    return Needs(block_memory=_LABELLING_BYTES * (depth + 6) * shape[2] * shape[3])
 
 
 def block_memory(method: str, plan: Plan, series: Series, wide_sample: bool = False) -> int:
@@ -129,9 +130,7 @@ def _unpacked_bytes(settings: ReconstructSettings, plan: Plan, series: Series) -
 
 def check_free_space(needs: Needs, out: Path, scratch: Path) -> None:
     """What OUT holds already counts as free, since it is kept or replaced."""
-    out_disk, scratch_disk = (
-        next(p for p in (path, *path.parents) if p.exists()) for path in (out, scratch)
-    )
+    out_disk, scratch_disk = nearest_existing(out), nearest_existing(scratch)
     if out_disk.stat().st_dev == scratch_disk.stat().st_dev:
         wanted = [(out, out_disk, needs.disk + needs.scratch)]
     else:

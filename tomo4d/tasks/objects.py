@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tomo4d.io.object_maps import ObjectMap, write_arrays, writing_map
+from tomo4d.io.files import write_arrays
+from tomo4d.io.object_maps import ObjectMap, writing_map
 from tomo4d.io.store import Image
 from tomo4d.kernels.objects import joining, partial_volumes, pieces
 from tomo4d.kernels.objects.census import Census

@@ -50,7 +50,7 @@ class Work(Generic[AnySettings]):
     runner: Runner
     manifest: dict[str, Any]
     earlier: dict[str, Any]  # run.json as this job found it
-    volumes: Stored
+    volumes: Stored = field(default_factory=Stored)
 
     @property
     def out(self) -> Path:

@@ -82,6 +82,12 @@ def test_the_command_goes_on_past_bad_scans_and_prints_json(folder, clean):
     assert np.array_equal(stored(out / "c_good"), clean)
 
 
+def test_a_tiff_that_is_cut_off_is_waited_for(folder):
+    image = write_tiffs(folder / "scan") / "p_90.tif"
+    image.write_bytes(image.read_bytes()[:-100])
+    assert outcomes(watching(folder, idle=0, angles="0:179")) == {"scan": "waiting"}
+
+
 def test_a_restart_redoes_only_what_changed(folder):
     for name in "a.nxs", "a.h5", "b.nxs":
         write_nxtomo(folder / name)

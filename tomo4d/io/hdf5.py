@@ -153,6 +153,11 @@ def walk(
         level = below
 
 
+def stacks(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """The datasets that could hold images, by their paths, shallowest first."""
+    return {name: item for name, item in walk(file) if getattr(item, "ndim", 0) > 1}
+
+
 def text(value: Any) -> str:
     """A string attribute or dataset, however it was stored."""
     if isinstance(value, h5py.Dataset):

@@ -78,8 +78,7 @@ def _with_dataset(location: str) -> str:
     if not (path.is_file() and hdf5.is_hdf5(path)):
         return location
     with hdf5.open_hdf5(path) as file:
-        names = [n for n, item in hdf5.walk(file) if getattr(item, "ndim", 0) > 1]
-    names = [name for name in names if "label" in name.lower()]
+        names = [name for name in hdf5.stacks(file) if "label" in name.lower()]
     return f"{location}::{names[0]}" if len(names) == 1 else location
 
 

@@ -2,14 +2,15 @@
 
 import csv
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.text import plain_lines
 
 _SEPARATORS = ";\t|, "
 _TITLE_LINES = 200
@@ -21,15 +22,13 @@ def read_point_list(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
     NumPy's and trimesh's readers take neither headings nor decimal commas, nor tell normals from colours.
     """
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        start = list(islice(file, _TITLE_LINES))
-        if "\0" in "".join(start):
-            raise InputError(f"{path} is not UTF-8 text. Save the points as UTF-8 text or CSV.")
+    with closing(plain_lines(path, "points")) as lines:
+        start = list(islice(lines, _TITLE_LINES))
         # A space beats a comma only where the commas are decimal ones.
         separator = max(_SEPARATORS, key=lambda mark: _fit(_rows(start, mark)))
         first, numeric = _first_point(path, list(_rows(start, separator)))
         heading = [cells for number, cells in _rows(start, separator) if number < first]
-        body = (row for row in _rows(chain(start, file), separator) if row[0] >= first)
+        body = (row for row in _rows(chain(start, lines), separator) if row[0] >= first)
         table = np.fromiter(_values(path, body, numeric), (float, len(numeric)))
     names = [_name(cell) for cells in heading[-1:] for cell in cells]
     if len(names) <= len(numeric) and {"x", "y", "z"} <= set(names):
@@ -47,8 +46,7 @@ def read_point_list(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each line's number and cells. A comment without digits may be the heading."""
-    plain = (unicodedata.normalize("NFKC", line).replace("−", "-") for line in lines)
-    bare = (_COMMENT.sub("", line).strip(" #/\r\n") for line in plain)
+    bare = (_COMMENT.sub("", line).strip(" #/\r\n") for line in lines)
     bare = (" ".join(line.split()) for line in bare) if separator == " " else bare
     for number, cells in enumerate(csv.reader(bare, delimiter=separator, skipinitialspace=True), 1):
         while cells and not cells[-1].strip():

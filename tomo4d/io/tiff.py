@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, UnfinishedError, as_input_error
 from tomo4d.io.scans.scan import check_stack
 
 SUFFIXES = (".tif", ".tiff")
@@ -21,13 +21,8 @@ def is_tiff(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
-    try:
-        with tifffile.TiffFile(path) as file:
-            yield file
-    except InputError:
-        raise
-    except Exception as error:  # Each codec has its own kind.
-        raise InputError(f"{path} is cut off or damaged: {error}") from None
+    with as_input_error(f"{path} is cut off or damaged"), tifffile.TiffFile(path) as file:
+        yield file
 
 
 @dataclass(frozen=True)
@@ -79,7 +74,7 @@ def tiff_stack(path: Path) -> TiffStack:
         offset = series.dataoffset if whole and series.dtype != bool else None
         ends = np.add(last.dataoffsets, last.databytecounts)
         if max(ends.max(), 0 if offset is None else offset + series.nbytes) > path.stat().st_size:
-            raise InputError(
+            raise UnfinishedError(
                 f"{path} is cut off: it is still being written, or its copy did not finish."
             )
         return TiffStack((path,), shape, dtype, (1, height if offset is None else 1), offset)

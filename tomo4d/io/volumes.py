@@ -1,7 +1,6 @@
 """Volumes and label volumes that other programs wrote, read a few slices at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, as_input_error
 from tomo4d.io import hdf5, store
 from tomo4d.io.files import digest, fingerprint, modified
 from tomo4d.io.scans.finding import expand
@@ -33,23 +32,13 @@ class Volume:
     slices: Callable[[slice], np.ndarray]
 
     def read(self, z: slice) -> np.ndarray:
-        with _damage_explained(self.path):
+        with as_input_error(f"{self.path} cannot be read"):
             values = self.slices(slice(*z.indices(self.shape[0])[:2]))
         return np.asarray(values, self.dtype).reshape(-1, *self.shape[1:])
 
     @property
     def key(self) -> str:
         return digest(fingerprint(self.files), modified(self.files), self.part)
-
-
-@contextmanager
-def _damage_explained(location: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Five libraries, each with its own kinds for a damaged file.
-        raise InputError(f"{location} cannot be read: {error}") from None
 
 
 def open_volumes(
@@ -83,7 +72,7 @@ def _open_all(
         return _tiffs([path for path, _ in found], expected)
     volumes = []
     for path, name in found:
-        with _damage_explained(path):
+        with as_input_error(f"{path} cannot be read"):
             volumes += _open(path, name, expected, skip)
     return volumes
 
@@ -199,9 +188,7 @@ def _read_nifti(path: Path, sides: tuple[int, ...], reverse: bool, index: Index)
 
 def _hdf5(path: Path, name: str) -> list[Volume]:
     with hdf5.open_hdf5(path) as file:
-        names = (
-            [name] if name else [n for n, item in hdf5.walk(file) if getattr(item, "ndim", 0) > 1]
-        )
+        names = [name] if name else list(hdf5.stacks(file))
         if len(names) != 1:
             raise InputError(
                 f"{path} holds {len(names)} volumes: {', '.join(names[:8])}. Name one, as"

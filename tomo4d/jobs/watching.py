@@ -10,9 +10,9 @@ from typing import Any
 
 import filelock
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, explained
 from tomo4d.io.files import digest, read_json, write_json
-from tomo4d.io.scans.arrivals import Arrival, Arrivals, explained
+from tomo4d.io.scans.arrivals import Arrival, Arrivals
 from tomo4d.io.scans.finding import expand
 from tomo4d.io.scans.opening import angle_range, open_scans
 from tomo4d.io.workspace import refuse_if_occupied

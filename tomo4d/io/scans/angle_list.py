@@ -1,7 +1,6 @@
 """Angles in a text file, as people and spreadsheets save them."""
 
 import re
-import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -10,19 +9,16 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.scans.units import named_angle_unit
+from tomo4d.io.text import NUMBER, plain_lines
 
 MAX_BYTES = 200_000_000
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def read_angle_list(path: Path, unit: str | None) -> np.ndarray:
     """Radians from one column or one row of degrees, under any title and headings."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, too large for a list of angles.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save the angles as UTF-8 text or CSV.")
-    values, label = _angles(path, unicodedata.normalize("NFKC", text).replace("−", "-"))
+    values, label = _angles(path, "".join(plain_lines(path, "angles")))
     unit = unit or named_angle_unit(label)
     if unit is None and np.ptp(values) < 15:
         raise InputError(
@@ -39,7 +35,7 @@ class _Line(NamedTuple):
     def value(self, column: int) -> float:
         cell = self.cells[column] if column < len(self.cells) else ""
         bare = re.sub(r"\s*(°|deg(rees?)?)$", "", cell)
-        return float(bare.replace(",", ".")) if _NUMBER.fullmatch(bare) else np.nan
+        return float(bare.replace(",", ".")) if NUMBER.fullmatch(bare) else np.nan
 
     @property
     def values(self) -> np.ndarray:
@@ -50,7 +46,7 @@ def _lines(text: str) -> list[_Line]:
     # A comment ends a line, but a line that starts with # may be the heading.
     bare = [re.sub(r"(?<=\S)\s+#.*", "", line).strip("# []") for line in text.splitlines()]
     kept = [(number, line) for number, line in enumerate(bare, 1) if line.strip(" \t,;|\"'")]
-    numeric = [line for _, line in kept if _NUMBER.match(line.lstrip("\"' ,;"))]
+    numeric = [line for _, line in kept if NUMBER.match(line.lstrip("\"' ,;"))]
     marks = ";|\t" if _has_decimal_commas(numeric) else ";|\t,"
     delimited = any(mark in line for _, line in kept[-3:] for mark in marks)
     separator = f"[{marks}]" if delimited else r"\s+(?![\s(\[°]|deg)"

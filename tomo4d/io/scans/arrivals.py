@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tomo4d.errors import InputError, NotAScanError, RunError, UnfinishedError
+from tomo4d.errors import NotAScanError, UnfinishedError, explained
 from tomo4d.io import hdf5
 from tomo4d.io.files import digest
 from tomo4d.io.scans.scan import Scan
@@ -147,11 +147,6 @@ class Arrivals:
             return Arrival(path, "failed", explained(error))
         count = sum(len(scan.projections) for scan in scans)
         return Arrival(path, "complete", "", _signature([path, *entry.linked]), count)
-
-
-def explained(error: Exception) -> str:
-    expected = isinstance(error, InputError | RunError | OSError)
-    return str(error) if expected else f"{type(error).__name__}: {error}"
 
 
 def _files(paths: list[Path]) -> list[Path]:

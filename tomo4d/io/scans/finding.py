@@ -94,11 +94,8 @@ def _read_folder(
 
 
 def _stacks(file: h5py.File) -> dict[str, h5py.Dataset]:
-    found = {
-        item.id: (name, item)
-        for name, item in reversed(list(hdf5.walk(file)))
-        if getattr(item, "ndim", 0) > 1
-    }
+    """Each once, by its shallowest path."""
+    found = {item.id: (name, item) for name, item in reversed(hdf5.stacks(file).items())}
     return dict(sorted(found.values(), key=lambda pair: pair[0]))
 
 

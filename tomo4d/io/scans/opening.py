@@ -112,11 +112,7 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
             )
         if scan.being_written:
             count = min(count, len(scan.angles))
-            scan.projections, scan.angles = (
-                scan.projections.select(range(count)),
-                scan.angles[:count],
-            )
-            scan.times = None if scan.times is None else scan.times[:count]
+            scan.keep_first(count)
         scan.angles = _one_angle_each(scan, scan.angles, count)
 
 
@@ -179,11 +175,7 @@ def _drop_unwritten(scan: Scan) -> None:
             f"The last {count - written} of the {count} projections in {scan.path} are empty, and"
             " are left out."
         )
-        scan.projections, scan.angles = (
-            scan.projections.select(range(written)),
-            scan.angles[:written],
-        )
-        scan.times = None if scan.times is None else scan.times[:written]
+        scan.keep_first(written)
     if not np.isfinite(scan.angles).all():
         raise InputError(
             f"{scan.path} has no angle for projection {np.isfinite(scan.angles).argmin()}. Give the"

@@ -136,6 +136,13 @@ class Scan:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def keep_first(self, count: int) -> None:
+        """Of the projections, with their angles and times."""
+        self.projections = self.projections.select(range(count))
+        self.angles, self.times = (
+            None if log is None else log[:count] for log in (self.angles, self.times)
+        )
+
     @property
     def files(self) -> list[Path]:
         sources = self.projections.sources + self.flats.sources + self.darks.sources

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import InputError, as_input_error
 from tomo4d.io.scans.scan import Images, Scan, check_stack
 from tomo4d.io.scans.units import to_radians
 from tomo4d.settings.tomography import ScanSettings
@@ -15,15 +15,13 @@ SUFFIXES = (".npy", ".npz", ".mat")
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
-    try:
+    with as_input_error(f"{path} is cut off or damaged"):
         if path.suffix.lower() == ".mat":
             from scipy.io import loadmat
 
             return {name: v for name, v in loadmat(path).items() if isinstance(v, np.ndarray)}
         loaded = np.load(path, mmap_mode="r")
         return {"data": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except Exception as error:  # These libraries raise a dozen kinds for a damaged file.
-        raise InputError(f"{path} is cut off or damaged: {error}") from None
 
 
 @dataclass(frozen=True)

@@ -185,7 +185,7 @@ def test_bad_options_are_explained_and_change_nothing(tmp_path):
     before = table(out, "classes"), manifest(out)
     for arguments, message in [
         ("--split pores", "class 0 (0), class 7 (7)"),
-        ("--outside 3", "is not a class"),
+        ("--outside 3", "no class '3' for --outside"),
         (f"--mask {tmp_path / 'small.npy'}", "(1, 3, 9, 9)"),
         (f"--mask {tmp_path / 'small.npy'} --sample hull", "leave out --sample"),
         ("--connectivity 8", "'6' or '26'"),

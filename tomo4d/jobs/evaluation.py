@@ -18,6 +18,7 @@ from tomo4d.jobs.stages import Location
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
+from tomo4d.tasks.choices import frame_index
 
 Scores = dict[str, dict[str, Any]]
 _READ_VOXELS = 1 << 22
@@ -55,9 +56,7 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
     out = Path(locations[0]).expanduser()
     if len(locations) > 1 or not (out / "run.json").is_file():
         return {"given": open_volumes(locations)}, {}
-    manifest, images = Workspace(out).manifest(), out / "volumes.ome.zarr"
-    if not manifest["complete"]:
-        raise InputError(f"{out} holds no finished run. Repeat its command to finish it.")
+    manifest, images = Workspace(out).finished_run(), out / "volumes.ome.zarr"
     if not (grey or "classes" in manifest):
         raise InputError(f"{out} has no labels. To score its volumes, give a truth of floats.")
     stored = {
@@ -74,11 +73,7 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
 
 def _matched(found: list[Volume], truth: list[Volume], frame: int | None) -> list[Volume]:
     frames = source_run(found).get("frames", range(len(found)))
-    if frame is not None and frame not in frames:
-        raise InputError(
-            f"--frame {frame} is not among the time points, {frames[0]} to {frames[-1]}."
-        )
-    chosen = found if frame is None else [found[frames.index(frame)]]
+    chosen = found if frame is None else [found[frame_index(frames, frame, "--frame")]]
     if len(chosen) != len(truth) or found[0].shape != truth[0].shape:
         raise InputError(
             f"{found[0].path} has shape {(len(found), *found[0].shape)}, but the truth has"

@@ -22,6 +22,7 @@ from tomo4d.report.sampling import series_window
 from tomo4d.report.wording import moment
 from tomo4d.settings.presenting import ViewSettings
 from tomo4d.settings.tomography import MAX_CLASSES
+from tomo4d.tasks.choices import frame_index
 
 log = logging.getLogger("tomo4d")
 _SMALL_SIDE = 512  # Up to this a volume is shown without a pyramid, so that 3D shows every voxel.
@@ -77,11 +78,7 @@ class Scene:
         frames, self.frame = self.manifest["frames"], settings.labels_frame
         if self.frame is None and "reference" not in self.images:
             self.frame = frames[0]
-        if self.frame not in (None, *frames):
-            raise InputError(
-                f"--labels-frame {self.frame} is not among the time points, {frames[0]} to"
-                f" {frames[-1]}."
-            )
+        self._t = 0 if self.frame is None else frame_index(frames, self.frame, "--labels-frame")
         own = "painted.zarr" if settings.labels_frame is None else f"painted-{self.frame}.zarr"
         self.painting = Path(settings.painting or self.root / own).expanduser().absolute()
 
@@ -113,10 +110,6 @@ class Scene:
         for each in viewer.layers:
             each.events.visible.connect(describe)
         describe()
-
-    @property
-    def _t(self) -> int:
-        return 0 if self.frame is None else self.manifest["frames"].index(self.frame)
 
     def _caption(self, viewer: Any, painting: Any) -> str:
         """It says what is under the brush, since the painting is drawn over every time point."""

@@ -15,6 +15,7 @@ from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.methods import SMOOTHING_METHODS
 from tomo4d.report.colours import class_colour
 from tomo4d.settings.tomography import RunSettings
+from tomo4d.tasks.choices import frame_index
 from tomo4d.tasks.method_choice import upsampling
 from tomo4d.tasks.plan import Plan
 from tomo4d.tasks.run import Run, Work
@@ -128,13 +129,10 @@ def plan_labelling(
     settings: Any, shape: tuple[int, ...], frames: Sequence[int], alike: Conditions
 ) -> Labelling:
     """`settings` are those of `run`, `segment` or `train`."""
-    if (frame := settings.labels_frame) is not None and frame not in frames:
-        raise InputError(
-            f"--labels-frame {frame} is not among the time points, {frames[0]} to {frames[-1]}."
-        )
+    frame = settings.labels_frame
+    t = None if frame is None else frame_index(frames, frame, "--labels-frame")
     labels, folder, gain = None, None, 1.0
     if settings.labels:
-        t = None if frame is None else frames.index(frame)
         labels = open_labels(settings.labels, shape, settings.unlabelled, t)
         named = _earlier_names(settings)
         known = {value: named.get(value, f"class {value}") for value in labels.values}

@@ -17,6 +17,7 @@ from tomo4d.kernels.objects.tracking import Tracks
 from tomo4d.settings.measure import MeasureOptions
 from tomo4d.tasks import objects, sample
 from tomo4d.tasks.blocks import Block
+from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.run import Work
 from tomo4d.tasks.tabulating import Tabulator
 
@@ -88,7 +89,7 @@ def _planned(work: Work, given: dict[str, Any]) -> _Plan:
         raise InputError(f"{work.out} has the scan's own times, so leave out --frame-seconds.")
     if (labels.depth + 3) * (labels.shape[2] + 2) * (labels.shape[3] + 2) >= 2**31:  # int32 indices
         raise InputError("Slices of over 10,000² voxels cannot be measured. Use --bin or --roi.")
-    split = {sample.class_index(classes, name, "--split") for name in options.split}
+    split = {class_index(classes, name, "--split") for name in options.split}
     fitting = max(SPREADSHEET_ROWS // (labels.shape[0] * len(classes)), _FEWEST_LISTED)
     finding = objects.Finding(
         tuple(index in split for index in range(len(classes))),

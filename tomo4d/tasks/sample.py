@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tomo4d.kernels.objects import sample
 from tomo4d.kernels.objects.runs import Runs
 from tomo4d.settings.measure import MeasureOptions
 from tomo4d.tasks.blocks import Block, Done
+from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.run import Work
 
 VERSION = 1
@@ -48,14 +48,6 @@ class Coded:
         else:
             return classes.with_ids(classes.ids + count * sample.surrounding(classes, self.air))
         return Runs.of(classes.volume() + outside * np.uint8(count))
-
-
-def class_index(classes: list[dict[str, Any]], given: str, option: str) -> int:
-    for field in "name", "value":
-        if given in (known := [str(item[field]) for item in classes]):
-            return known.index(given)
-    listed = ", ".join(f"{item['name']} ({item['value']})" for item in classes)
-    raise InputError(f"{option} {given} is not a class. The names and values are: {listed}.")
 
 
 def coded_series(work: Work, options: MeasureOptions) -> list[Coded]:

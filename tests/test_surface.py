@@ -1,5 +1,8 @@
 """`surface`, on shapes whose distances are known in closed form."""
 
+import pickle
+from unittest import mock
+
 import numpy as np
 import pytest
 import pyvista
@@ -67,6 +70,23 @@ def test_bare_points_become_a_torus_at_any_resolution(xyz, tmp_path):
         tomo4d.surface(xyz.rename(tmp_path / "other.xyz"), out)
 
 
+def test_a_point_file_is_read_once_and_workers_are_sent_its_whole_path(xyz, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with mock.patch("tomo4d.tasks.surface_points.read_shape", wraps=read_shape) as reading:
+        out = tomo4d.surface(xyz.name, "out", **QUICK)
+    assert reading.call_args_list == [mock.call(xyz)]
+    settings = SurfaceSettings.checked(manifest(out)["settings"])
+    sent = pickle.dumps(open_source(settings))
+    assert len(sent) < np.loadtxt(xyz).nbytes / 4
+    assert len(oriented_points(pickle.loads(sent), settings).cloud.points) == 400
+
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    np.savetxt(xyz.name, torus(100).points)
+    with pytest.raises(tomo4d.InputError, match="another shape"):
+        tomo4d.surface(xyz.name, out, **QUICK)
+
+
 def test_one_labelled_object_goes_to_one_file(tmp_path):
     labels = 2 * (ball((24, 24, 44), (11, 12, 11), 10) | ball((24, 24, 44), (9, 13, 33), 7))
     out = refined(tmp_path, labels.astype(np.uint8), pixel_size=2, class_names="air,bead")
@@ -84,7 +104,8 @@ def test_one_labelled_object_goes_to_one_file(tmp_path):
         (tmp_path / "new", {}, "with --label"),
         (tmp_path / "new", {"label": "pore"}, "no class 'pore'"),
         (tmp_path / "new", {"label": 2, "frame": 3}, "from 0 to 0"),
-        (tmp_path / "new", {"label": 5}, "has the label 5"),
+        (tmp_path / "new", {"label": 5}, "no class '5'"),
+        (tmp_path / "new", {"label": 2, "box": ":,:,:1"}, "has the label 2"),
     ]:
         with pytest.raises(tomo4d.InputError, match=message):
             tomo4d.surface(out, target, **given)

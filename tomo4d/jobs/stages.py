@@ -23,7 +23,7 @@ SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _PATHS = (
     *("scans", "reference", "flats", "darks", "angles", "reference_angles"),
     *("volumes", "clean", "confidence", "labels", "model", "out", "scratch", "site"),
-    *("to", "mask"),
+    *("to", "mask", "shape"),
 )
 
 

@@ -17,6 +17,7 @@ from tomo4d.tasks.needs import PROGRAM_BYTES, Needs
 from tomo4d.tasks.surface_points import Source, open_source
 
 SURFACE: Stages = {"points": stages.points, "fit": stages.fit, "extract": stages.extract}
+_OF_SHAPE = {"shape", "label", "frame"}
 _FITTING_BYTES = 1 << 30
 _TRIANGLES_PER_CELL = 8  # of one side of the grid, for a compact shape
 _TRIANGLE_BYTES, _STORED_BYTES = 400, 80
@@ -62,13 +63,11 @@ def _workspace(settings: SurfaceSettings) -> Workspace:
     workspace = Workspace(Path(settings.out))
     if stored := workspace.manifest():
         manifest.check_job(workspace.root, stored, "surface")
-        if any(
-            stored["settings"][name] != getattr(settings, name)
-            for name in ("shape", "label", "frame")
-        ):
+        earlier = absolute(settings.model_copy(update=stored["settings"]))
+        if earlier.model_dump(include=_OF_SHAPE) != settings.model_dump(include=_OF_SHAPE):
             raise InputError(
-                f"{workspace.root} holds the surface of another shape, from"
-                f" {stored['settings']['shape']}. Choose another OUT."
+                f"{workspace.root} holds the surface of another shape, from {earlier.shape}. Choose"
+                " another OUT."
             )
     return workspace
 

@@ -1,40 +1,43 @@
 """The points that `surface` fits: those of a cloud, of a mesh, or of one labelled object."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest, fingerprint, modified
 from tomo4d.io.shapes import SUFFIXES, Shape, read_shape
-from tomo4d.io.store import Image
-from tomo4d.io.volumes import Volume, open_volumes
-from tomo4d.io.workspace import Workspace
-from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing import clouds
-from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.geometry import Mesh, unit
-from tomo4d.kernels.meshing.masks import mask_surface
-from tomo4d.settings.base import box
-from tomo4d.settings.mesh import MOST_TRIANGLES
 from tomo4d.settings.surface import MOST_POINTS, SurfaceSettings
+from tomo4d.tasks.surface_object import open_object
 
 _LEAST_POINTS = 20
 _SAMPLES = 20_000
 _LONG_EDGE = 1 / 4  # of the longest side
 _OF_LABELS = ("label", "frame", "at", "box", "pixel_size")
-_SLICES = 16
+
+_Checked = tuple[Shape, list[str]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     key: str
     read: Callable[[], Shape]
     unit: str | None = None
+    checked: _Checked | None = None  # what was read in opening it, until that is taken
+
+    def take(self, settings: SurfaceSettings) -> _Checked:
+        checked, self.checked = self.checked, None
+        return checked or _checked(self.read(), settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker in another process is sent the path, never the points."""
+        return vars(self) | {"checked": None}
 
 
 class Oriented(NamedTuple):
@@ -47,84 +50,16 @@ def open_source(settings: SurfaceSettings) -> Source:
     """A file is read at once, so that a bad one is refused before OUT is made."""
     path = Path(settings.shape)
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
-        return _open_labels(settings)
+        return Source(*open_object(settings))
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     if given := [name for name in _OF_LABELS if getattr(settings, name) is not None]:
         raise InputError(f"{settings.option(given[0])} is for labels, and {path} holds points.")
-    _checked(read_shape(path), settings)
-    return Source(digest(fingerprint([path]), modified([path])), partial(read_shape, path))
+    key, read = digest(fingerprint([path]), modified([path])), partial(read_shape, path)
+    return Source(key, read, checked=_checked(read(), settings))
 
 
-def _open_labels(settings: SurfaceSettings) -> Source:
-    path, size = Path(settings.shape), settings.pixel_size
-    if settings.label is None:
-        raise InputError(
-            f"{path} is not a PLY, OBJ, STL, OFF, glTF, XYZ or PCD file. If it holds labels, name the"
-            " object's class with --label."
-        )
-    if (path / "run.json").is_file():
-        run = Workspace(path).finished_run()
-        if not run.get("label_images"):
-            raise InputError(f"{path} holds no labels. Make them with `tomo4d run`.")
-        image = Image.at(path / "volumes.ome.zarr/labels" / run["label_images"][-1], 0)
-        if size:
-            raise InputError(f"{path} has coordinates of its own. Leave out --pixel-size.")
-        volumes, frames, units = open_volumes([str(image.path)]), run["frames"], image.units[1]
-        scale, origin = image.scale[:0:-1], image.origin[:0:-1]
-        values = {item["name"]: item["value"] for item in run["classes"]}
-    else:
-        volumes, units = open_volumes([settings.shape]), "micrometer" if size else None
-        frames, scale, origin, values = range(len(volumes)), (size or 1.0,) * 3, (0.0,) * 3, {}
-    frame = frames[0] if settings.frame is None and len(frames) == 1 else settings.frame
-    if frame not in frames:
-        raise InputError(f"Choose a time point, from {frames[0]} to {frames[-1]}, with --frame.")
-    if settings.label not in values and not settings.label.removeprefix("-").isdecimal():
-        raise InputError(
-            f"There is no class '{settings.label}'. Give {' or '.join([*values, 'a label value'])}."
-        )
-    volume = volumes[frames.index(frame)]
-    value = values[settings.label] if settings.label in values else int(settings.label)
-    wanted = box(settings.box) if settings.box else [slice(None)] * 3
-    sides = [range(side)[part] for side, part in zip(volume.shape, wanted, strict=True)]
-    if not all(sides):
-        raise InputError(f"--box lies outside the volume, whose shape is {volume.shape}.")
-    how = value, sides, scale, origin, settings.at
-    return Source(digest(volume.key, how), partial(_object, volume, *how), units or "pixel")
-
-
-def _object(
-    volume: Volume, value: int, sides: list[range], scale: tuple[float, ...],
-    origin: tuple[float, ...], at: tuple[float, ...] | None,
-) -> Shape:  # fmt: skip
-    """One object's outside, so its cavities are filled."""
-    z, y, x = sides
-
-    def planes() -> Iterator[np.ndarray]:
-        for rows in batches(len(z), _SLICES):
-            read = volume.read(slice(z.start + rows.start, z.start + rows.stop))
-            yield from read[:, y.start : y.stop, x.start : x.stop] == value
-
-    try:
-        vertices, faces = mask_surface(planes(), (len(z), len(y), len(x)), most=MOST_TRIANGLES)
-    except TooManyTrianglesError:
-        raise InputError(
-            f"Label {value} traces to over {MOST_TRIANGLES:,} triangles. Give a --box around the object."
-        ) from None
-    if not len(faces):
-        raise InputError(f"No voxel of {volume.path} that was looked at has the label {value}.")
-    mesh = Mesh((vertices + np.array([x.start, y.start, z.start])) * scale + origin, faces)
-    shells = mesh.shells()
-    merit = volumes = mesh.shell_volumes(shells)
-    if at:
-        middles = np.stack([np.bincount(shells, column) for column in mesh.vertices.T], axis=1)
-        distances = np.linalg.norm(middles / np.bincount(shells)[:, None] - at, axis=1)
-        merit = np.where(volumes > 0, -distances, -np.inf)
-    vertices, faces = mesh.only(shells[faces[:, 0]] == merit.argmax())
-    return Shape(vertices, faces=faces)
-
-
-def _checked(shape: Shape, settings: SurfaceSettings) -> tuple[Shape, list[str]]:
+def _checked(shape: Shape, settings: SurfaceSettings) -> _Checked:
     """Distinct, finite points that enclose something; and what was done to get them."""
     points, normals, notes = np.asarray(shape.points, float), shape.normals, []
     if shape.faces is not None and (mesh := Mesh.of(points, shape.faces)).area > 0:
@@ -150,7 +85,7 @@ def _checked(shape: Shape, settings: SurfaceSettings) -> tuple[Shape, list[str]]
 
 
 def oriented_points(source: Source, settings: SurfaceSettings) -> Oriented:
-    (points, normals, _), notes = _checked(source.read(), settings)
+    (points, normals, _), notes = source.take(settings)
     kept = clouds.thinned(points, MOST_POINTS)
     if len(kept) < len(points):
         notes.append(f"Thinned {len(points):,} points to {len(kept):,}.")

@@ -103,6 +103,15 @@ def test_refining_a_run_again_gives_its_labels(labelled, tmp_path):
     assert again.t.equals(tomo4d.open(labelled).t)
 
 
+def test_refining_an_out_drops_no_other_input(tmp_path):
+    out = tomo4d.refine(saved(tmp_path / "l.npy", TRUE[:1]), tmp_path / "out")
+    with pytest.raises(tomo4d.InputError, match="only VOLUME"):
+        tomo4d.refine([out, tmp_path / "l.npy"], tmp_path / "both")
+    sure = saved(tmp_path / "c.npy", np.full(TRUE.shape[1:], 0.8))
+    again = tomo4d.open(tomo4d.refine(out, tmp_path / "again", confidence=sure))
+    assert (again.confidence == 80).all()
+
+
 def write_hdf5(path, series):
     with h5py.File(path, "w") as file:
         file["entry/volumes"] = series

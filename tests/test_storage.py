@@ -8,6 +8,8 @@ import xarray
 
 import tomo4d
 from tests.scans import counts, manifest, said, stored, write_nxtomo
+from tomo4d.jobs.volumes import needs
+from tomo4d.settings.volumes import RefineSettings
 from tomo4d.simulate.ellipses import Ellipse, discs
 
 
@@ -57,6 +59,7 @@ def test_labels_alone_are_made_without_storing_the_volumes(
     assert manifest(out)["repaired"] == manifest(labelled)["repaired"]
     with pytest.raises(tomo4d.InputError, match="not kept"):
         tomo4d.segment(out, tmp_path / "again", model=labelled)
+    assert needs(RefineSettings.checked({"volumes": out, "out": tmp_path / "again"})).disk > 0
     again(pin, labelled, out, keep="labels")
     assert all(t["blocks"] == t["reused"] for t in manifest(out)["timings"].values())
     assert np.allclose(tomo4d.open(again(pin, labelled, out)).volumes, stored(labelled), atol=0.3)

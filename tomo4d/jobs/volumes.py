@@ -12,6 +12,7 @@ from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage, directly
 from tomo4d.jobs.results import SUMMARIES
 from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
+from tomo4d.report.wording import counted
 from tomo4d.settings.volumes import RefineSettings, SegmentSettings, TrainSettings, VolumeSettings
 from tomo4d.tasks import importing
 from tomo4d.tasks import refine as refinement
@@ -66,14 +67,7 @@ def segment_job(settings: SegmentSettings, call: CallStage = directly) -> Path:
 
 
 def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
-    settings = absolute(settings)
-    ours = Path(settings.volumes[0]) / "volumes.ome.zarr"
-    if (ours / "confidence").is_dir():
-        parts = {
-            "volumes": [str(ours / "labels/segmentation")],
-            "confidence": str(ours / "confidence"),
-        }
-        settings = settings.model_copy(update=parts)
+    settings = _with_labels_of_out(absolute(settings))
     volumes, model = _opened(settings), model_folder(settings.model) if settings.model else None
     check_refinement(settings.refine, read_card(model) if model else None)
     confidence = _beside(volumes, settings.confidence, "--confidence")
@@ -83,7 +77,20 @@ def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
     return _run(described, settings, volumes, confidence, labelling, REFINE, call)
 
 
+def _with_labels_of_out(settings: RefineSettings) -> RefineSettings:
+    """An OUT stands for its unrefined labels, and unless others are given, their confidence."""
+    images = [Path(location) / "volumes.ome.zarr" for location in settings.volumes]
+    if not (ours := next((path for path in images if (path / "confidence").is_dir()), None)):
+        return settings
+    if len(images) > 1:
+        raise InputError(f"{ours.parent} is a whole series, so it must be the only VOLUME.")
+    labels, confidence = ours / "labels/segmentation", settings.confidence or ours / "confidence"
+    return settings.model_copy(update={"volumes": [str(labels)], "confidence": str(confidence)})
+
+
 def needs(settings: VolumeSettings) -> Needs:
+    if isinstance(settings, RefineSettings):
+        settings = _with_labels_of_out(settings)
     return _needs(settings, _opened(settings))
 
 
@@ -132,6 +139,6 @@ def _run(
 ) -> Path:  # fmt: skip
     with holding(settings, described, _needs(settings, volumes)) as held:
         run = VolumeRun(**held, labelling=labelling, given=volumes, beside=beside)
-        count, shape = len(volumes), " × ".join(map(str, volumes[0].shape))
-        run.note(f"Read {count} time point{'s' * (count > 1)} of {shape} voxels (z, y, x).")
+        shape = " × ".join(map(str, volumes[0].shape))
+        run.note(f"Read {counted(len(volumes), 'time point')} of {shape} voxels (z, y, x).")
         return finish(run, stages, call)

@@ -3,25 +3,20 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
-from tomo4d.io.files import replacing
 from tomo4d.io.scans.opening import open_scans
 from tomo4d.io.scans.scan import Scan
 from tomo4d.io.workspace import refuse_if_occupied
 from tomo4d.jobs.stages import Location, absolute
 from tomo4d.jobs.tomography import started
-from tomo4d.kernels.arrays import to_host
-from tomo4d.kernels.corrections.chain import Corrections
-from tomo4d.report import pictures
+from tomo4d.report.wording import counted
 from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import (
     PreviewSettings,
@@ -31,12 +26,9 @@ from tomo4d.settings.tomography import (
 )
 from tomo4d.tasks import fitting, prepare
 from tomo4d.tasks.method_choice import upsampling
-from tomo4d.tasks.recipe import Recipe, recipe
+from tomo4d.tasks.preview import PICTURES, draw
+from tomo4d.tasks.recipe import recipe
 from tomo4d.tasks.run import Run
-
-_SWEEP = range(-4, 5)
-_ZOOM = 480  # A larger slice is shown in part, since scaling it down would hide a wrong centre.
-_PICTURES = ("slice.png", "slice.tif", "corrections.png", "center_sweep.png", "center_sweep")
 
 
 def inspect(scans: Location | Sequence[Location], **settings: Any) -> str:
@@ -82,7 +74,7 @@ def inspect_job(settings: ScanSettings) -> str:
     count, last = len(series.frames), series.frames[-1].time
     lines += ["", "tomo4d will make:"]
     lines.append(
-        f"  {count} time point{'s' * (count > 1)} of {series.projections} projections"
+        f"  {counted(count, 'time point')} of {series.projections} projections"
         + (f", over {last:.6g} s" if last else "")
     )
     gigabytes = count * np.prod(grid.shape, dtype=float) * 4 * 8 / 7 / 1e9
@@ -131,7 +123,7 @@ def _contents(scan: Scan) -> list[str]:
 def preview_job(settings: PreviewSettings) -> Path:
     out = Path(settings.out).expanduser().absolute()
     if out.exists():
-        refuse_if_occupied(out, frozenset(_PICTURES))
+        refuse_if_occupied(out, frozenset(PICTURES))
     height = open_scans(settings.scans, settings)[0].projections.shape[0]
     row = (height - 1) // 2 if settings.row is None else settings.row
     if row >= height:
@@ -144,61 +136,5 @@ def preview_job(settings: PreviewSettings) -> Path:
         fitting.tune(run)
         resources = run.runner.workers.resources
         with device.working_on(resources.device, resources.threads):
-            _draw(recipe(run, run.volumes, settings.frame), settings.sweep_step, out)
+            draw(recipe(run, run.volumes, settings.frame), settings.sweep_step, out)
     return out
-
-
-def _draw(made: Recipe, step: float, out: Path) -> None:
-    one = slice(0, 1)
-    recorded = made.read(one)
-
-    def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
-        def make(xp: Any) -> list[np.ndarray]:
-            views = variant.views(given, one, xp)[0]
-            return [
-                to_host(views.sinograms[0]),
-                to_host(variant.method(variant.upsampling(views))[0]),
-            ]
-
-        return device.compute(make)
-
-    plain = Corrections(
-        made.corrections.logarithmic, zingers=False, stripes=False, bin=made.grid.bin
-    )
-    bare = replace(made, corrections=plain, method=replace(made.method, wide_sample=False))
-    after = sinogram_and_slice(made)
-    before = sinogram_and_slice(bare, replace(made, exposure=made.exposure.as_recorded()).read(one))
-    windows = [pictures.grey_window(*pair) for pair in zip(before, after, strict=True)]
-    window = pictures.grey_window(after[1])
-
-    # Each trial is what --center gives: that value exactly, in every row.
-    untilted, columns = replace(made.corrections, tilt=0.0), made.exposure.images.shape[1]
-    height = made.grid.detector_rows(one).mean() - (made.exposure.images.shape[0] - 1) / 2
-    trials = [
-        round(made.center + made.corrections.tilt * height + step * offset, 2) for offset in _SWEEP
-    ]
-    sweep = {
-        c: sinogram_and_slice(replace(made, center=c, corrections=untilted))[1]
-        for c in trials
-        if 0 <= c <= columns - 1
-    }
-    zoom = slice(max(made.grid.size - _ZOOM, 0) // 2, (made.grid.size + _ZOOM) // 2)
-
-    for old in (out / "center_sweep").glob("center_*.tif"):
-        old.unlink()
-    for name, plane in {
-        "slice": after[1],
-        **{f"center_sweep/center_{c:.2f}": p for c, p in sweep.items()},
-    }.items():
-        with replacing(out / f"{name}.tif") as partial:
-            tifffile.imwrite(partial, plane)
-    pictures.grey(after[1], window).save(out / "slice.png")
-    pictures.sheet(
-        {f"--center {c:.2f}": pictures.grey(p[zoom, zoom], window) for c, p in sweep.items()}, 3
-    ).save(out / "center_sweep.png")
-    pairs = {
-        f"{name}, {when}": pictures.grey(planes[index], windows[index])
-        for index, name in ((1, "Slice"), (0, "Sinogram"))
-        for when, planes in (("flats and darks only", before), ("corrected", after))
-    }
-    pictures.sheet(pairs, 2, 640).save(out / "corrections.png")

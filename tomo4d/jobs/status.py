@@ -7,6 +7,7 @@ from typing import Any
 from tomo4d.cluster import slurm
 from tomo4d.errors import InputError
 from tomo4d.io.workspace import Workspace
+from tomo4d.report.wording import counted
 
 _ADVICE = {
     "failed": "Repeat its command to continue, once the cause is gone.",
@@ -54,8 +55,7 @@ def status(out: str | Path) -> dict[str, Any]:
 def in_words(found: dict[str, Any]) -> str:
     lines = [f"{found['out']}: {found['state']}. {_ADVICE.get(found['state'], '')}".strip()]
     lines += [
-        f"  {name:<14}{stage['done'] / stage['blocks']:>5.0%} of {stage['blocks']:,}"
-        f" block{'s' * (stage['blocks'] > 1)}"
+        f"  {name:<14}{stage['done'] / stage['blocks']:>5.0%} of {counted(stage['blocks'], 'block')}"
         for name, stage in found["stages"].items()
     ]
     if job := found["slurm"]:

@@ -13,6 +13,7 @@ from tomo4d.io.scans.scan import MAX_SIDE, Scan
 from tomo4d.kernels import center, time_points
 from tomo4d.kernels.angles import missing_wedge
 from tomo4d.kernels.corrections.paganin import blur_length_px
+from tomo4d.report.wording import counted
 from tomo4d.settings.base import box, span
 from tomo4d.settings.tomography import ReconstructSettings, ScanSettings
 from tomo4d.tasks.calibrate import Calibration, calibrate
@@ -168,8 +169,8 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
                 )
             cut = time_points.windows(count, size, settings.frame_step or size)
         scan.notes.append(
-            f"Its {count} projections make {len(cut.frames)} time"
-            f" point{'s' * (len(cut.frames) > 1)} ({cut.pattern})."
+            f"Its {count} projections make {counted(len(cut.frames), 'time point')}"
+            f" ({cut.pattern})."
         )
         first = scan.angles[cut.frames[0].start : cut.frames[0].stop]
         if offset_axis is not None and missing_wedge(first, 2 * np.pi):

@@ -1,0 +1,75 @@
+"""The pictures of `preview`: one slice, a sweep of centres, and the corrections' effect."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from tomo4d.cluster import device
+from tomo4d.io.files import replacing
+from tomo4d.kernels.arrays import to_host
+from tomo4d.kernels.corrections.chain import Corrections
+from tomo4d.report import pictures
+from tomo4d.tasks.recipe import Recipe
+
+_SWEEP = range(-4, 5)
+_ZOOM = 480  # A larger slice is shown in part, since scaling it down would hide a wrong centre.
+PICTURES = {"slice.png", "slice.tif", "corrections.png", "center_sweep.png", "center_sweep"}
+
+
+def draw(made: Recipe, step: float, out: Path) -> None:
+    one = slice(0, 1)
+    recorded = made.read(one)
+
+    def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
+        def make(xp: Any) -> list[np.ndarray]:
+            views = variant.views(given, one, xp)[0]
+            return [
+                to_host(views.sinograms[0]),
+                to_host(variant.method(variant.upsampling(views))[0]),
+            ]
+
+        return device.compute(make)
+
+    plain = Corrections(
+        made.corrections.logarithmic, zingers=False, stripes=False, bin=made.grid.bin
+    )
+    bare = replace(made, corrections=plain, method=replace(made.method, wide_sample=False))
+    after = sinogram_and_slice(made)
+    before = sinogram_and_slice(bare, replace(made, exposure=made.exposure.as_recorded()).read(one))
+    windows = [pictures.grey_window(*pair) for pair in zip(before, after, strict=True)]
+    window = pictures.grey_window(after[1])
+
+    # Each trial is what --center gives: that value exactly, in every row.
+    untilted, columns = replace(made.corrections, tilt=0.0), made.exposure.images.shape[1]
+    height = made.grid.detector_rows(one).mean() - (made.exposure.images.shape[0] - 1) / 2
+    trials = [
+        round(made.center + made.corrections.tilt * height + step * offset, 2) for offset in _SWEEP
+    ]
+    sweep = {
+        c: sinogram_and_slice(replace(made, center=c, corrections=untilted))[1]
+        for c in trials
+        if 0 <= c <= columns - 1
+    }
+    zoom = slice(max(made.grid.size - _ZOOM, 0) // 2, (made.grid.size + _ZOOM) // 2)
+
+    for old in (out / "center_sweep").glob("center_*.tif"):
+        old.unlink()
+    for name, plane in {
+        "slice": after[1],
+        **{f"center_sweep/center_{c:.2f}": p for c, p in sweep.items()},
+    }.items():
+        with replacing(out / f"{name}.tif") as partial:
+            tifffile.imwrite(partial, plane)
+    pictures.grey(after[1], window).save(out / "slice.png")
+    pictures.sheet(
+        {f"--center {c:.2f}": pictures.grey(p[zoom, zoom], window) for c, p in sweep.items()}, 3
+    ).save(out / "center_sweep.png")
+    pairs = {
+        f"{name}, {when}": pictures.grey(planes[index], windows[index])
+        for index, name in ((1, "Slice"), (0, "Sinogram"))
+        for when, planes in (("flats and darks only", before), ("corrected", after))
+    }
+    pictures.sheet(pairs, 2, 640).save(out / "corrections.png")

@@ -14,6 +14,7 @@ from unittest import mock
 import tomo4d
 from benchmarks.large import command, measured, plain_copy, size_of, stage_seconds
 from benchmarks.timing import best_time, chosen, report, seconds_of
+from tests.scans import DATA
 from tomo4d import vision
 from tomo4d.flows.server import prefect_api
 from tomo4d.jobs.catalogue import JOBS
@@ -22,7 +23,7 @@ from tomo4d.jobs.vision.catalogue import TASKS
 from tomo4d.settings.tomography import SimulateSettings
 
 SIZES = {"small": (151, 21, 4), "large": (383, 33, 4)}  # columns, rows and time points
-TOOTH = Path(__file__).parents[2] / "shared/data/tomo_raw/aps_tooth/tooth.h5"
+TOOTH = DATA / "tomo_raw/aps_tooth/tooth.h5"
 
 
 def cases(pin, done):

@@ -27,9 +27,10 @@ import psutil
 import zarr
 
 import tomo4d
-from benchmarks.large import COMMAND, measured
-from benchmarks.timing import chosen, report
+from benchmarks.large import COMMAND, measured, stage_seconds
+from benchmarks.timing import chosen, report, seconds_of
 from tests.facility import dask_cluster, swmr_writer
+from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.simulation import pin_settings
 from tomo4d.tasks import blocks
 
@@ -67,21 +68,15 @@ def same_results(out, clean):
     )
 
 
-def progress(out):
-    with suppress(FileNotFoundError):
-        return json.loads((out / ".tomo4d/progress.json").read_text())
-    return {"stages": {}}
-
-
 def kill_once(line, out, stage, seconds, victim):
     """Kill within `seconds` of the stage's start. Return the stage it hit, and what was done by then."""
     with psutil.Popen(
         [*line, "-o", out], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as run:
-        while run.poll() is None and stage not in progress(out)["stages"]:
+        while run.poll() is None and stage not in Workspace(out).progress()["stages"]:
             time.sleep(0.005)
         time.sleep(random.uniform(0, seconds))
-        now, done = progress(out), stamps(out)
+        now, done = Workspace(out).progress(), stamps(out)
         if run.poll() is not None or now.get("ended"):
             return None, done
         psutil.Process(victim or run.pid).kill()
@@ -98,14 +93,14 @@ def kills(folder, tiny, count):
         arguments += ["--cluster", cluster.scheduler_address]
         measured(*arguments, "-o", folder / "warming")
         measured(*arguments, "-o", clean)
-        timings = json.loads((clean / "run.json").read_text())["timings"]
+        seconds = stage_seconds(clean)
         line = [COMMAND, *map(str, arguments)]
         while hit.total() < count:
             with TemporaryDirectory(dir=folder) as scratch:
-                out, stage = Path(scratch) / "out", random.choice(list(timings))
+                out, stage = Path(scratch) / "out", random.choice(list(seconds))
                 workers = [nanny.pid for nanny in cluster.workers.values() if nanny.pid]
                 victim = random.choice(workers) if hit.total() % 2 and workers else None
-                stage, done = kill_once(line, out, stage, timings[stage]["seconds"], victim)
+                stage, done = kill_once(line, out, stage, seconds[stage], victim)
                 if stage is None:  # It had finished, so this was no kill.
                     continue
                 measured(*arguments, "-o", out)
@@ -150,9 +145,8 @@ def workers(folder, tiny, _):
         with dask_cluster(count) as cluster:
             where = options | {"cluster": cluster.scheduler_address}
             tomo4d.reconstruct(scan, folder / f"warming-{count}", rows="0:1", **where)
-            start = time.perf_counter()
-            tomo4d.reconstruct(scan, folder / f"workers-{count}", **where)
-            seconds[count] = time.perf_counter() - start
+            out = folder / f"workers-{count}"
+            seconds[count] = seconds_of(tomo4d.reconstruct, scan, out, **where)
     gain = seconds[1] / seconds[2]
     figure = f"{gain:.2f}× ({seconds[1]:.0f} s, {seconds[2]:.0f} s)"
     report("two one-core workers against one", figure, "1.8×", gain >= 1.8)
@@ -175,9 +169,7 @@ def overhead(folder, tiny, _):
         mock.patch.object(blocks, "_retried", timed),
         mock.patch.dict(os.environ, OMP_NUM_THREADS="1"),
     ):
-        start = time.perf_counter()
-        tomo4d.reconstruct(scan, folder / "overhead", **options)
-        whole = time.perf_counter() - start
+        whole = seconds_of(tomo4d.reconstruct, scan, folder / "overhead", **options)
     # On one core, so that any moment in which no block is at work is lost. Planning counts as lost.
     starts, ends = np.array(sorted(spans)).T
     ends = np.maximum.accumulate(ends)

@@ -1,6 +1,5 @@
 """What the benchmarks of whole commands share: large scans, the command, and plain I/O."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -16,6 +15,7 @@ import psutil
 
 from benchmarks.timing import seconds_of
 from tomo4d.io.nxtomo_writer import write_nxtomo
+from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.arrays import batches, thread_count
 
 COMMAND = Path(sys.executable).with_name("tomo4d")
@@ -80,7 +80,7 @@ def measured(*arguments):
 
 
 def stage_seconds(out):
-    timings = json.loads((out / "run.json").read_text())["timings"]
+    timings = Workspace(out).manifest()["timings"]
     return {name: timing["seconds"] for name, timing in timings.items()}
 
 

@@ -14,6 +14,7 @@ from skimage.measure import marching_cubes
 
 import tomo4d
 from benchmarks.timing import best_time, chosen, report
+from tests.objects import ball
 from tomo4d.io.store import Image
 from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.meshing.cubes import trace
@@ -25,11 +26,6 @@ from tomo4d.tasks.mesh import mesh
 from tomo4d.tasks.run import Work
 
 
-def ball(side, radius, centre):
-    z, y, x = np.ogrid[:side, :side, :side]
-    return (z - centre[0]) ** 2 + (y - centre[1]) ** 2 + (x - centre[2]) ** 2 < radius**2
-
-
 def sponge(side):
     noise = np.random.default_rng(0).standard_normal((side,) * 3, np.float32)
     return ndimage.gaussian_filter(noise, 3) > 0.01
@@ -37,7 +33,7 @@ def sponge(side):
 
 def speed():
     cases = {
-        "sphere, 256³": ball(256, 100, [127.3] * 3),
+        "sphere, 256³": ball((256,) * 3, (127.3,) * 3, 100),
         "sponge, 100³": sponge(100),
         "sponge, 216³": sponge(216),
     }
@@ -62,7 +58,7 @@ def accuracy():
     for radius, triangles in (5, 200_000), (10, 200_000), (40, 200_000), (40, 2000):
         with TemporaryDirectory() as folder:
             labels, out = Path(folder) / "labels.npy", Path(folder) / "out"
-            np.save(labels, ball(112, radius, (63.7, 50.2, 55.4)).astype(np.uint8))
+            np.save(labels, ball((112,) * 3, (63.7, 50.2, 55.4), radius).astype(np.uint8))
             tomo4d.mesh(tomo4d.refine(labels, out, refine="none"), triangles=triangles)
             made = trimesh.load_mesh(out / "meshes/class1/class1_0000.ply")
         volume = made.volume / (4 / 3 * np.pi * radius**3) - 1
@@ -81,7 +77,7 @@ def large():
     y, x = np.ogrid[:2560, :2560]
     slab = np.repeat([np.hypot(y - 1280, x - 1280) < 1100], depth, axis=0).astype(np.uint8)
     for y, x in random.integers(600, 1900, (20, 2)):
-        slab[:, y : y + depth, x : x + depth][ball(depth, 7, [7.5] * 3)] = 2
+        slab[:, y : y + depth, x : x + depth][ball((depth,) * 3, (7.5,) * 3, 7)] = 2
     with TemporaryDirectory() as folder:
         workspace, settings = Workspace(Path(folder)), MeshSettings(out=folder)
         grey = Image(

@@ -15,7 +15,7 @@ import tifffile
 from PIL import Image
 
 import tomo4d
-from benchmarks.quality.simulated import SEEDS, Experiment, pin
+from benchmarks.quality.simulated import SEEDS, cracking_rock, pin
 from tests.browsing import chromium, figure, saved
 from tests.scans import DARK, FLAT, counts, rebuilt, write_nxtomo
 from tomo4d.jobs.simulation import simulate_job
@@ -156,7 +156,7 @@ if __name__ == "__main__":
     kept = Path(sys.argv[1])
     samples = {
         "Pin": pin(kept, SEEDS[0]),
-        "Rock": Experiment.made(kept, "rock", sample="rock", seed=201),
+        "Rock": cracking_rock(kept),
     }
     overview(samples["Pin"])
     methods(samples)

@@ -37,11 +37,15 @@ needs_slurm = pytest.mark.skipif(
 )
 
 
-def tomo4d_says(*arguments, folder=None, **environment):
-    line = [*TOMO4D, *map(str, arguments)]
+def python(*arguments, folder=None, **environment):
+    line = [sys.executable, *map(str, arguments)]
     return subprocess.run(
         line, cwd=folder, capture_output=True, text=True, env=os.environ | environment, timeout=300
     )
+
+
+def tomo4d_says(*arguments, **options):
+    return python("-m", "tomo4d", *arguments, **options)
 
 
 def status_of(out):

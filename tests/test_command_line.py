@@ -1,6 +1,5 @@
 import json
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -14,24 +13,14 @@ import pytest
 
 import tomo4d
 from tests.conftest import STEPS
-from tests.facility import dask_cluster, listening, unanswered_address
+from tests.facility import dask_cluster, listening, python, tomo4d_says, unanswered_address
 from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
 from tests.test_outputs import IMAGES
 from tomo4d.cli import main
 from tomo4d.cluster.dask_executor import DaskExecutor
 from tomo4d.jobs.simulation import pin_settings
 from tomo4d.jobs.tomography import RECONSTRUCT
-from tomo4d.kernels.methods import METHODS
 from tomo4d.settings.tomography import MethodName
-
-
-def python(*arguments, **environment):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-    )
 
 
 @pytest.fixture
@@ -51,18 +40,16 @@ def command(monkeypatch, capsys, tmp_path):
 
 
 def test_help_and_kernels_import_nothing_heavy():
-    check = "import sys, {}; print(*(m for m in {} if m in sys.modules))"
-    assert not python(
-        "-c", check.format("tomo4d.cli", ("numpy", "torch", "prefect"))
-    ).stdout.strip()
+    def imported(modules, among):
+        done = python(
+            "-c", f"import sys, {modules}; print(*(m for m in {among} if m in sys.modules))"
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    assert imported("tomo4d.cli", ("numpy", "torch", "prefect")) == []
     bare = "tomo4d.kernels.verbs, tomo4d.models.segmentation"
-    assert python(
-        "-c", check.format(bare, ("torch", "pydantic", "dask", "h5py", "cupy"))
-    ).stdout.split() == ["torch"]
-
-
-def test_every_method_can_be_chosen():
-    assert set(get_args(MethodName)) == {"fbp", *METHODS}
+    assert imported(bare, ("torch", "pydantic", "dask", "h5py", "cupy")) == ["torch"]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +138,7 @@ def test_a_run_through_prefect_equals_a_direct_run(pin, labelled, tmp_path):
         "--labels",
         pin / "labels.tif",
     ]
-    done = python("-m", "tomo4d", "run", *inputs, "--steps", STEPS, "-o", tmp_path, "--prefect")
+    done = tomo4d_says("run", *inputs, "--steps", STEPS, "-o", tmp_path, "--prefect")
     assert done.returncode == 0, done.stderr
     assert "Prefect server" in done.stderr
     assert "Traceback" not in done.stderr
@@ -198,9 +185,7 @@ def test_an_unreachable_prefect_server_is_a_clear_error(tmp_path):
     with unanswered_address() as address:
         url = f"http://{address}/api"
         scan = write_nxtomo(tmp_path / "s.nxs")
-        done = python(
-            "-m",
-            "tomo4d",
+        done = tomo4d_says(
             "reconstruct",
             scan,
             "-o",

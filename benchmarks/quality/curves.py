@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import filters, measure, morphology, segmentation
 
 import tomo4d
-from benchmarks.quality.simulated import Experiment, pin
+from benchmarks.quality.simulated import cracking_rock, pin
 from benchmarks.timing import report
 from tests.scans import DATA
 from tomo4d.io.tables import read_table
@@ -14,9 +14,8 @@ from tomo4d.simulate import scans
 
 SEEDS = 301, 302, 303, 304
 PORE = 3
-_PLAIN_SHARE = (
-    0.3  # The plain band is this share of the count. It held about 80% on the tuning samples.
-)
+# The plain band is this share of the count. It held about 80% on the tuning samples.
+_PLAIN_SHARE = 0.3
 
 
 def table(out, name, value):
@@ -110,8 +109,7 @@ def pores(root):
 
 def crack(root):
     """The same curve for a rock's thin crack."""
-    rock = Experiment.made(root, "rock", sample="rock", seed=201)
-    report_curve("crack", scored(rock)[0], targeted=False)
+    report_curve("crack", scored(cracking_rock(root))[0], targeted=False)
 
 
 def bubbles(root):

@@ -1,6 +1,5 @@
 """The default on simulated samples. Seeds below 100 were used for tuning; the rock never was."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import tifffile
 
 import tomo4d
 from benchmarks.timing import report
+from tests.scans import manifest
 from tomo4d.settings.tomography import SimulateSettings
 from tomo4d.simulate import scans
 from tomo4d.simulate.ellipses import Ellipse
@@ -78,10 +78,6 @@ class Experiment:
         return tomo4d.evaluate(out, truth, baseline=copied)
 
 
-def manifest(out):
-    return json.loads((out / "run.json").read_text())
-
-
 def summary(row):
     return (
         f"IoU {row['mean_iou']:.3f}, worst {min(row['iou'].values()):.3f}, changed"
@@ -91,6 +87,14 @@ def summary(row):
 
 def pin(root, seed):
     return Experiment.made(root, f"pin-{seed}", seed=seed)
+
+
+def shifted_pin(root):
+    return Experiment.made(root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7")
+
+
+def cracking_rock(root):
+    return Experiment.made(root, "rock", sample="rock", seed=201)
 
 
 def compare_methods(experiment, name, others=True):
@@ -126,8 +130,7 @@ def volumes(root):
     """PSNR, and the RMS error on changed voxels as a share of the pin's attenuation."""
     for seed in SEEDS:
         compare_methods(pin(root, seed), f"pin {seed}", others=seed == SEEDS[0])
-    moved = Experiment.made(root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7")
-    compare_methods(moved, "shifted reference, pin 204", others=False)
+    compare_methods(shifted_pin(root), "shifted reference, pin 204", others=False)
 
 
 def compare_labels(experiment, name, others=True):
@@ -168,7 +171,7 @@ def labels(root):
 
 def rock(root):
     """The same on a mottled rock with a growing crack."""
-    experiment = Experiment.made(root, "rock", sample="rock", seed=201)
+    experiment = cracking_rock(root)
     compare_methods(experiment, "rock")
     compare_labels(experiment, "rock")
 

@@ -18,10 +18,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import tomo4d
+from tests.scans import DATA
 from tomo4d.kernels.meshing.clouds import frame
 from tomo4d.models.surface import usual_frequency
 
-DATA = Path(__file__).parents[3] / "shared/data/meshes"
 SHAPES, POINTS = ("bunny_hr", "boot", "demosthenes-low-res"), (500, 2000, 20_000)
 METHODS = ("waveshaping", "siren", "relu", "poisson")
 # SIREN at the ω where WaveShaping starts; and WaveShaping without the true normals.
@@ -86,7 +86,7 @@ def reconstruct(method, points, normals, out):
 def main(shapes, counts, methods, keep):
     with TemporaryDirectory() as folder:
         for name in shapes:
-            truth = trimesh.load_mesh(DATA / f"{name}.obj")
+            truth = trimesh.load_mesh(DATA / "meshes" / f"{name}.obj")
             unit = np.linalg.norm(truth.extents) / 1000
             click.echo(f"{name}: earth mover's to itself {earth_movers(truth, truth) / unit:.1f}")
             for count, method in product(counts, methods):

@@ -5,8 +5,9 @@ import shutil
 import numpy as np
 import torch
 
-from benchmarks.quality.simulated import REFINED, SEEDS, Experiment, manifest, pin, summary
+from benchmarks.quality.simulated import REFINED, SEEDS, Experiment, pin, shifted_pin, summary
 from benchmarks.timing import best_time, report
+from tests.scans import manifest
 from tomo4d.jobs.tomography import started
 from tomo4d.models.compact_net import CompactNet
 from tomo4d.models.dense_useg import FULL, DenseUSeg
@@ -39,9 +40,7 @@ def pipeline(root):
         "512 columns, 18 angles": Experiment.made(
             root, "wide", seed=206, columns=512, projections=18, reference_projections=720, frames=6
         ),
-        "shifted reference": Experiment.made(
-            root, "shifted", seed=204, reference_shift="2.4,-5.3,3.7"
-        ),
+        "shifted reference": shifted_pin(root),
     }
     trials = (
         experiments["pin"].run(f"trial-{n}", steps=n, frames="0:1", refine="none", **THESIS)

@@ -108,12 +108,14 @@ def test_a_sample_wider_than_the_field_has_no_bright_rim(tmp_path, method):
     assert error(volume[field], expected) < min(0.12, error(plain[field], expected) / 3)
 
 
+def noisy(shapes, center):
+    exact = sinogram(shapes, np.radians(np.arange(360) / 2), 512, center)
+    return exact + np.random.default_rng(3).normal(0, 0.005, exact.shape)
+
+
 @pytest.mark.parametrize("kind", ["gain", "strong", "wide", "stuck", "flickering", "partial"])
 def test_each_kind_of_stripe_goes(kind):
-    random, angles = np.random.default_rng(3), np.radians(np.arange(360) / 2)
-    expected = sinogram(discs(512, 0.85, 0.003), angles, 512, 259.2) + random.normal(
-        0, 0.005, (360, 512)
-    )
+    random, expected = np.random.default_rng(4), noisy(discs(512, 0.85, 0.003), 259.2)
     striped, columns = expected.copy(), [70, 160, 201, 390]
     match kind:
         case "gain":
@@ -129,6 +131,32 @@ def test_each_kind_of_stripe_goes(kind):
         case "partial":
             striped[100:280, columns] += 0.15
     assert error(tomo4d.remove_stripes(striped), expected) < 0.45 * error(striped, expected)
+
+
+@pytest.mark.parametrize("opposite", ["darker", "wider", "flickering"])
+def test_stripes_on_opposite_sides_are_not_taken_for_a_tube(opposite):
+    expected = noisy(discs(512, 0.85, 0.003), 259)
+    striped = expected.copy()
+    striped[:, 159] += 0.1
+    match opposite:
+        case "darker":
+            striped[:, 359] -= 0.1
+        case "wider":
+            striped[:, 359:368] += 0.1
+        case "flickering":
+            striped[:, 359] += np.random.default_rng(4).normal(0, 0.2, 360)
+    left = tomo4d.remove_stripes(striped, 259) - expected
+    assert np.sqrt(np.square(left).mean(axis=0)).max() < 0.02
+
+
+@pytest.mark.parametrize("wall", [1, 8])
+@pytest.mark.parametrize("center_error", [0, 0.6, 1.2])
+def test_a_tube_with_fringes_is_kept_though_the_centre_is_off(wall, center_error):
+    radius = 180.3
+    tube = [Ellipse(0, 0, radius, radius, 0.01), Ellipse(0, 0, radius - wall, radius - wall, -0.01)]
+    expected = noisy(tube, 259.2)
+    expected[:, 1:-1] -= np.diff(expected.mean(axis=0), 2)
+    assert abs(tomo4d.remove_stripes(expected, 259.2 + center_error) - expected).max() < 0.005
 
 
 @pytest.mark.parametrize("axis", [0, 2])

@@ -24,7 +24,7 @@ from tomo4d.tasks.method_choice import upsampling
 from tomo4d.tasks.plan import Grid
 from tomo4d.tasks.run import Progress, Run
 
-VERSION = 5
+VERSION = 6
 _CHECKED_SLICES = 8
 
 

@@ -2,8 +2,8 @@
 
 A stripe adds the same second difference to every band's profile, while the sample's own changes
 from band to band. A Wiener estimate weighs one against the other at every column, so clean data is
-left as it was. Features that are concentric with the axis do not move either, but they show on
-both sides of it, and that protects them.
+left as it was. Features that are concentric with the axis do not move either, but they have the
+same shape on both sides of it, and that protects them.
 
 The profiles are small, so this runs on the host for both devices.
 """
@@ -14,6 +14,8 @@ from tomo4d.kernels.arrays import compiled
 
 _WIDEST = 20  # columns on each side of a stripe's middle
 _SCALES, _FEWEST_BINS = (1, 2, 4, 8), 128
+_LIKENESS = 0.62  # 1 for equal shapes; thin or slightly eccentric tubes fail a stricter test
+_SLIP_COST = 0.04  # The further a match is looked for, the likelier it is to be chance.
 
 
 @compiled
@@ -67,9 +69,15 @@ def _offsets(profiles: np.ndarray, center: float, narrow: int) -> np.ndarray:
     strength, lone, concentric = _running_max(square, 1), _running_max(lone, 3), np.zeros(n)
     for j in range(n):
         other = round(2 * center - j)
-        echo = strength[other] if 0 <= other < n else lone[j]
+        seen = 0 <= other < n
+        echo = strength[other] if seen else lone[j]
         if min(strength[j], echo) > max(12 * level, strength[j] / 10):
-            concentric[j] = 1
+            on_axis = abs(j - center) < 2
+            concentric[j] = (
+                on_axis
+                or not seen
+                or (_mirrored(common, j, center) and _mirrored(common, other, center))
+            )
     concentric, strength = _running_max(concentric, 3), _running_max(strength, 3)
     # The sample's gentle curvature is common to all bands too, and adds up over many columns.
     gentle, sharp = _smooth_derivative(running_median(slope, 3)), np.zeros(n)
@@ -87,6 +95,30 @@ def _offsets(profiles: np.ndarray, center: float, narrow: int) -> np.ndarray:
         offsets = _wiener(common, doubt, extra)
         extra = offsets * offsets
     return offsets
+
+
+@compiled
+def _mirrored(curvature: np.ndarray, column: int, center: float) -> bool:
+    """Whether the columns around are like their mirror image, in sign and in size."""
+    for slip in range(-6, 7):  # in half columns: a centre that is off moves the image twice as far
+        shared, total = 0.0, 0.0
+        for j in range(column - 7, column + 8):
+            here = _softened(curvature, float(j))
+            there = _softened(curvature, 2 * center - j + slip / 2)
+            shared += 2 * here * there
+            total += here * here + there * there
+        if shared > (_LIKENESS + _SLIP_COST * abs(slip)) * total:
+            return True
+    return False
+
+
+@compiled
+def _softened(values: np.ndarray, place: float) -> float:
+    """Under a tent six columns wide, so that it hardly matters where in a pixel an edge falls."""
+    result, below = 0.0, int(np.floor(place))
+    for j in range(max(below - 2, 0), min(below + 4, len(values))):
+        result += values[j] * (3 - abs(j - place))
+    return result
 
 
 @compiled

@@ -58,13 +58,13 @@ def _replace_erratic_columns(sinograms: Array, band_of: np.ndarray, centers: np.
         return
 
     column, flagged = inner + 1, (xp.asarray(z), slice(None), xp.asarray(inner))
-    opposite = z * 4 * columns + np.rint(2 * centers[z] - column).astype(int)
-    concentric = np.isin(opposite, (z * 4 * columns + column)[:, None] + [-1, 0, 1])
+    bump, swings = to_host(bumps[flagged]), np.zeros((slices, columns))
+    swing = swings[z, column] = np.median(abs(bump - bump.mean(axis=1, keepdims=True)), axis=1)
     # A steady stripe is better subtracted, which keeps what the column measured.
-    bump = to_host(bumps[flagged])
-    unsteady = (
-        np.median(abs(bump - bump.mean(axis=1, keepdims=True)), axis=1) > 1.5 * nearby[z, inner]
-    )
+    unsteady = swing > 1.5 * nearby[z, inner]
+    # A tube that is not quite on the axis swings too, but on both sides of it.
+    opposite = np.rint(2 * centers[z] - column).astype(int)[:, None] + [-1, 0, 1]
+    concentric = swings[z[:, None], opposite.clip(0, columns - 1)].max(axis=1) > swing / 3
     erratic = unsteady & ~concentric & (abs(column - centers[z]) > _NEAR_AXIS)
     when = np.pad(to_host(odd[flagged]) & erratic[:, None], ((0, 0), (1, 1)))
     which, angle = np.nonzero((when[:, :-2] | when[:, 1:-1] | when[:, 2:])[:, band_of])

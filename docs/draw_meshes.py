@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import tomo4d
 from benchmarks.meshes import sponge
-from tomo4d.io.meshes import read_mesh
+from tomo4d.io.shapes import read_shape
 from tomo4d.kernels.meshing.clouds import sample
 from tomo4d.kernels.meshing.decimation import decimate
 from tomo4d.kernels.meshing.geometry import unit
@@ -76,7 +76,8 @@ def main():
         np.savetxt(cloud := Path(folder) / "points.xyz", points)
         for activation in "waveshaping", "siren":
             path = tomo4d.surface(cloud, Path(folder) / f"{activation}.ply", activation=activation)
-            shapes[activation] = read_mesh(path)
+            vertices, _, faces = read_shape(path)
+            shapes[activation] = vertices, faces
     save({name: drawn(*shape, 0, 1.15) for name, shape in shapes.items()}, "surfaces.png")
 
 

@@ -24,7 +24,9 @@ from tomo4d.kernels.projector import WHOLE
 from tomo4d.settings.tomography import SimulateSettings
 from tomo4d.simulate.ellipses import discs
 from tomo4d.simulate.pin import Pin
+from tomo4d.simulate.rock import Rock
 from tomo4d.simulate.sample import State
+from tomo4d.tasks.fitting import _SURE_MATCH
 
 PIN, ANGLES = Pin(96, 16, seed=5), np.arange(16) * np.pi / 16
 
@@ -88,6 +90,17 @@ def test_two_references_each_guide_where_they_fit():
 
 def test_repeated_angles_do_not_make_it_diverge():
     assert psnr(PIN.volume(1), solved("tv", scanned(1, np.tile(ANGLES, 12)))) > 25
+
+
+@pytest.mark.parametrize("columns", [96, 384, 1536])
+def test_the_right_reference_is_told_from_another_at_any_width(columns):
+    sample = Rock(columns, 2, seed=5)
+    measured = scanned(0.5, sample=sample).sinograms
+    right, wrong = (
+        shifts.match_projections(measured, one.sinograms(1, ANGLES), 0, ANGLES).correlation
+        for one in (sample, Rock(columns, 2, seed=6))
+    )
+    assert wrong < _SURE_MATCH < right
 
 
 @pytest.mark.parametrize("seed", range(6))

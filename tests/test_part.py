@@ -77,6 +77,47 @@ def test_a_box_around_a_small_sample_needs_no_guide():
     assert found.mean() == pytest.approx(expected.mean(), rel=0.01)
 
 
+def small_sample(size, x, y):
+    return [shape._replace(x=shape.x + x, y=shape.y + y) for shape in discs(size, 1, 1.2 / size)]
+
+
+def tv_error(shapes, size, box):
+    """In a field of `size`, as a share of the sample's grey level."""
+    noise = np.random.default_rng(0).normal(0, 0.01, (4, len(ANGLES), size))
+    measured = Views((sinogram(shapes, ANGLES, size) + noise).astype("f4"), ANGLES, (size - 1) / 2)
+    found = Method("tv", size, WHOLE, smoothing=Smoothing.measured(measured.sinograms, 2))(measured)
+    return np.sqrt(np.square(found - picture(shapes, size))[:, *box].mean()) / shapes[0].value
+
+
+FAINT_TUBE = [Ellipse(0, 0, 180, 180, 5e-4), Ellipse(0, 0, 172, 172, -5e-4)]
+
+
+@pytest.mark.parametrize("around", [[], FAINT_TUBE])
+def test_a_wide_field_costs_a_small_sample_nothing(around):
+    wide = tv_error(small_sample(96, 50, -30) + around, 384, (slice(174, 270), slice(194, 290)))
+    assert wide < 1.15 * tv_error(small_sample(96, 0, 0), 96, WHOLE)
+
+
+def test_what_lies_faintly_around_a_small_sample_is_kept():
+    shapes = [*small_sample(48, 20, 10), Ellipse(-45, -20, 12, 12, 0.002)]
+    measured = views(shapes)
+    found = Method("tv", SIZE, WHOLE, smoothing=Smoothing.measured(measured.sinograms, 1))(measured)
+    assert found[:, 94:107, 29:42].mean() == pytest.approx(0.002, rel=0.15)
+
+
+def test_a_sample_is_located_only_if_it_is_small_and_seen_from_all_sides():
+    def located(shapes, count=24):
+        whole = projector_for(np, ANGLES[:count], SIZE, CENTER)
+        return Part.holding_sample(views(shapes).sinograms[:, :count], 0.01, whole)
+
+    disc = [Ellipse(26, -15, 20, 20, 0.03)]
+    part = located(disc)
+    assert (part.rows.start + part.side / 2, part.columns.start + part.side / 2, part.side) == (
+        pytest.approx((95.5, 106.5, 80), abs=1)
+    )
+    assert [located(BODY), located([]), located(disc, 12)] == [None] * 3
+
+
 def test_blurring_is_scipys():
     values = np.random.default_rng(0).random((2, 3, 77), np.float32)
     total, weight = (

@@ -116,12 +116,25 @@ def _smooth(method: Method, views: Views, iterations: int, guides: Sequence[Arra
     guess = sum(guides[1:], guides[0]) / len(guides) if guides else xp.zeros(shape, xp.float32)
     if guides:
         missing = missing - projector.project(guess)
-    part = Part.around(method.box, method.size, projector)
-    if part and not method.offset_axis and part.explains(missing, smoothing.noise):
-        small = part.projector
-        step = small.fbp(_resolved(part.sinograms(missing), small), radius=np.inf)
-        variation.improve_part(part, missing, guess, smoothing, range(iterations), guides, step)
+    part, sample = Part.around(method.box, method.size, projector), None
+    if not (method.offset_axis or method.wide_sample):
+        sample = Part.holding_sample(views.sinograms, smoothing.noise, projector)
+
+    def solve_alone(square: Part) -> Array:
+        small, width = square.projector, sample.side if sample else projector.size
+        step = small.fbp(_resolved(square.sinograms(missing), small), radius=np.inf)
+        variation.improve_part(
+            square, missing, guess, smoothing, range(iterations), guides, width, step
+        )
         return guess
+
+    if part and not method.offset_axis and part.explains(missing, smoothing.noise):
+        return solve_alone(part)
+    if sample:  # First and alone, since streaks that spread over a wide field are slow to fade.
+        solve_alone(sample)
+        if sample.explains(missing, smoothing.noise):
+            return guess
+        missing = views.sinograms - projector.project(guess)
     guess += _fbp(method, views._replace(sinograms=_resolved(missing, projector)), projector.size)
     # Sparse projections alone leave the rest of a slice unsettled until the last iteration.
     settles = guides or len(views.angles) >= _DENSE * method.size

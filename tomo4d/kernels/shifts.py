@@ -9,12 +9,15 @@ import numpy as np
 import scipy.fft
 
 from tomo4d.kernels.arrays import Array, namespace
+from tomo4d.kernels.detector import noise_level
 from tomo4d.kernels.projector import projector_for
+from tomo4d.kernels.pyramid import halve
 
 Shift = tuple[float, float, float]
 REACH = 2  # Interpolation reads this many voxels on each side.
 _NEGLIGIBLE = (0.15, 0.06, 0.06)  # voxels; a changing sample biases the fit by about as much
 _FITTED_ANGLES = 32
+_NOISE_SHARE, _FEWEST_COLUMNS = 0.05, 64
 _DISTURBED_SHARE, _SQUARE = 0.4, 24
 
 
@@ -61,7 +64,7 @@ def match_projections(
 
     `predicted` has more rows, and its row `first` is level with the first measured one.
     """
-    shift, correlation = _whole_shift(_edges(measured), _edges(predicted), first, angles)
+    shift = _whole_shift(_edges(measured), _edges(predicted), first, angles)
     # A sample that moves along y and x slides along the detector by these, for each angle.
     slides = np.stack([-np.sin(angles), np.cos(angles)])
     for _ in range(6):
@@ -83,7 +86,22 @@ def match_projections(
         if abs(change).max() < 0.01:
             break
     z, y, x = np.where(abs(shift - shift.round()) < _NEGLIGIBLE, shift.round(), shift.round(2)) + 0
+    correlation = _correlation(measured[seen], model[seen])
     return Match((float(z), float(y), float(x)), round(correlation, 3))
+
+
+def _correlation(measured: np.ndarray, model: np.ndarray) -> float:
+    """Of the edges, at the finest scale at which noise does not rule them.
+
+    The more columns a sample spans, the less it changes from one to the next, while the noise stays.
+    """
+    noise = 4 * noise_level(measured) ** 2  # An edge sums four pixels.
+    while measured.shape[2] >= 2 * _FEWEST_COLUMNS:
+        if noise < _NOISE_SHARE * np.square(_edges(measured)).mean():
+            break
+        measured, model, noise = halve(measured, (1, 1, 2)), halve(model, (1, 1, 2)), noise / 2
+    ours, theirs = (_edges(part).astype(float).ravel() for part in (measured, model))
+    return float(ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs) + 1e-60))
 
 
 def _edges(sinograms: np.ndarray) -> np.ndarray:
@@ -94,7 +112,7 @@ def _edges(sinograms: np.ndarray) -> np.ndarray:
 
 def _whole_shift(
     measured: np.ndarray, predicted: np.ndarray, first: int, angles: np.ndarray
-) -> tuple[np.ndarray, float]:
+) -> np.ndarray:
     """Correlate each projection, then backproject: that sums over the angles for every shift."""
     (depth, _, columns), total = measured.shape, len(predicted)
     reach = max(columns // 4, 4)
@@ -114,4 +132,4 @@ def _whole_shift(
     # A sample that is the same at every height has not moved.
     scores *= 1 - 0.002 * np.log1p(abs(lags + first))[:, None, None]
     z, y, x = np.unravel_index(scores.argmax(), scores.shape)
-    return np.array([lags[z] + first, y - reach, x - reach], float), float(scores.max())
+    return np.array([lags[z] + first, y - reach, x - reach], float)

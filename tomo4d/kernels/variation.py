@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.kernels.arrays import Array, batches, namespace, on_gpu
-from tomo4d.kernels.detector import blurred, fft_of, filtered, padded_length
+from tomo4d.kernels.detector import blurred, fft_of, filtered, noise_level, padded_length
 from tomo4d.kernels.part import Part
 from tomo4d.kernels.projector import WHOLE, Projector
 from tomo4d.kernels.pyramid import halve
@@ -41,10 +41,8 @@ class Smoothing(NamedTuple):
     @classmethod
     def measured(cls, sinograms: Array, strength: float) -> "Smoothing":
         xp = namespace(sinograms)
-        bends = abs(xp.diff(sinograms, 2, axis=2))
         thickest = float(xp.quantile(abs(sinograms), 0.99)) or 1.0
-        noise = float(xp.median(bends)) / (0.6745 * 6**0.5)
-        return cls(max(noise, _QUIETEST * thickest), thickest, strength)
+        return cls(max(noise_level(sinograms), _QUIETEST * thickest), thickest, strength)
 
 
 def total_variation(
@@ -66,7 +64,7 @@ def total_variation(
     _iterate(projector, sinograms, volume, guides, spans, smoothing, size, range(first))
     if part and first < iterations:
         missing = sinograms - projector.project(volume)
-        improve_part(part, missing, volume, smoothing, range(first, iterations), guides)
+        improve_part(part, missing, volume, smoothing, range(first, iterations), guides, size)
     elif guides:
         _move_boundaries(projector, sinograms, volume, spans)
     return volume
@@ -74,16 +72,14 @@ def total_variation(
 
 def improve_part(
     part: Part, missing: Array, volume: Array, smoothing: Smoothing, iterations: range,
-    guides: Sequence[Array], first_step: Array | float = 0,
+    guides: Sequence[Array], width: int, first_step: Array | float = 0,
 ) -> None:  # fmt: skip
     """Change only that part of `volume`, to account for what its projections are `missing`."""
     inside = part.of(volume).copy()
     sinograms = part.sinograms(missing) + part.projector.project(inside)
     inside += first_step
     own = [part.of(guide) for guide in guides]
-    _iterate(
-        part.projector, sinograms, inside, own, part.spans, smoothing, part.whole.size, iterations
-    )
+    _iterate(part.projector, sinograms, inside, own, part.spans, smoothing, width, iterations)
     if guides:
         _move_boundaries(part.projector, sinograms, inside, part.spans)
     part.of(volume)[...] = inside
@@ -91,15 +87,15 @@ def improve_part(
 
 def _iterate(
     projector: Projector, sinograms: Array, volume: Array, guides: Sequence[Array], spans: Array,
-    smoothing: Smoothing, size: int, iterations: range,
+    smoothing: Smoothing, width: int, iterations: range,
 ) -> None:  # fmt: skip
-    """`size` is that of a whole slice, of which `volume` may be a part."""
+    """`width` is about the sample's, of which `volume` may be a part."""
     xp, root = projector.xp, sinograms.shape[1] ** 0.5
     weight, grain = smoothing.noise * root, smoothing.noise / root
     most = smoothing.strength * weight
     # Dense scans start close to the answer, and short steps keep that start's sharp edges.
-    stride = (_GUIDED_STRIDE if guides else _STRIDE) * min((size / 8) ** 0.5 / root, 1)
-    step = stride * smoothing.thickest / size / max(most, weight)
+    stride = (_GUIDED_STRIDE if guides else _STRIDE) * min((width / 8) ** 0.5 / root, 1)
+    step = stride * smoothing.thickest / width / max(most, weight)
     gains = _whitening(projector) * np.float32(_DATA_SHARE / step)
     flux_step = 1.3 * (1 - _DATA_SHARE) / (12 * step)
     fft, padded, spans = fft_of(xp), 2 * (len(gains) - 1), xp.asarray(spans, xp.int64)

@@ -62,8 +62,25 @@ def test_a_sphere_across_slabs_and_one_on_the_border(spheres):
     assert total == pytest.approx(np.prod(SHAPE) * VOXEL**3)
 
 
+def test_by_default_an_eighth_of_the_triangles_gives_the_same_shape(out):
+    reduced = rows(out, 3)[0]
+    full = rows(tomo4d.mesh(out, reduce=1), 3)[0]
+    assert reduced["triangles"] == pytest.approx(full["triangles"] / 8, abs=2)
+    assert reduced["volume"] == pytest.approx(full["volume"], rel=1e-6)
+    assert reduced["area"] == pytest.approx(full["area"], rel=0.002)
+
+
+def test_reducing_leaves_many_small_pores_round(tmp_path):
+    pores = np.tile(ball((10, 10, 10), (4.3, 4.6, 4.4), 3.2), (3, 3, 3)).astype(np.uint8)
+    out = refined(tmp_path, pores)
+    (reduced,) = rows(out, 1)
+    (full,) = rows(tomo4d.mesh(out, reduce=1), 1)
+    assert (reduced["triangles"], reduced["left_out"]) == (27 * 200, 0)
+    assert reduced["area"] == pytest.approx(full["area"], rel=0.005)
+
+
 def test_vtk_opens_every_format_and_the_time_series(out):
-    tomo4d.mesh(out, formats="STL,obj,glTF,vtp", only="3,bead", triangles=2000)
+    tomo4d.mesh(out, formats="STL,obj,glTF,vtp", only="3,bead", triangles=2000, reduce=1)
     row = rows(out, 3)[0]
     assert row["ply"] == "meshes/class3-a-b/class3-a-b_0000.ply"
     for ending in ".ply", ".stl", ".obj", ".glb", ".vtp":

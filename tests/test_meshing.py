@@ -7,7 +7,7 @@ from scipy import ndimage
 from skimage.measure import marching_cubes
 
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError, trace
-from tomo4d.kernels.meshing.decimation import decimate, for_display, largest_shells
+from tomo4d.kernels.meshing.decimation import decimate, largest_shells
 from tomo4d.kernels.meshing.masks import mask_surface
 
 
@@ -82,7 +82,7 @@ def test_a_full_volume_is_its_box(step):
     assert closed(decimate(mesh, 100)).area == pytest.approx(mesh.area, rel=0.005)
 
 
-def test_small_shells_go_first_and_a_display_mesh_always_fits():
+def test_small_shells_go_first_and_handles_stay():
     mask = ball((30, 30, 30), (14, 14, 14), 10)
     mask[14, 14, 14], mask[1, 1, 1:3] = False, True
     kept, left_out = largest_shells(mask_surface(mask, mask.shape), np.inf, 3)
@@ -91,6 +91,6 @@ def test_small_shells_go_first_and_a_display_mesh_always_fits():
 
     sponge = np.random.default_rng(1).random((16, 16, 16)) < 0.6
     mesh = mask_surface(sponge, sponge.shape)
-    assert len(decimate(mesh, 400).faces) > 400 >= len(for_display(mesh, 400).faces) > 100
+    assert len(decimate(mesh, 400).faces) > 400
     with pytest.raises(TooManyTrianglesError):
         mask_surface(sponge, sponge.shape, most=1000)

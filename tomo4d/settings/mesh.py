@@ -31,6 +31,12 @@ class MeshOptions(Settings):
     triangles: int = Field(
         200_000, ge=100, le=MOST_TRIANGLES, description="The most that one mesh may have."
     )
+    reduce: int = Field(
+        8,
+        ge=1,
+        le=1000,
+        description="Keep one in this many of the triangles that the voxels give. 1 keeps them all.",
+    )
     smooth: int = Field(10, ge=0, le=200, description="Rounds of smoothing, which keep the volume.")
     min_voxels: int = Field(
         0, ge=0, description="Leave out objects, and fill cavities, that are smaller than this."

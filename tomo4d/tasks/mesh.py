@@ -21,7 +21,7 @@ from tomo4d.io.result import with_times
 from tomo4d.io.store import Image
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
-from tomo4d.kernels.meshing.decimation import decimate, largest_shells
+from tomo4d.kernels.meshing.decimation import decimate, largest_shells, reduced_count
 from tomo4d.kernels.meshing.geometry import Mesh
 from tomo4d.kernels.meshing.masks import mask_surface
 from tomo4d.report.colours import class_colour
@@ -30,7 +30,7 @@ from tomo4d.tasks.blocks import Block, Done, Permit
 from tomo4d.tasks.mesh_files import MeshFiles
 from tomo4d.tasks.run import Work
 
-VERSION = 1
+VERSION = 2
 # With `--bin auto`, for each triangle of the budget: how many are traced, and from how many voxels.
 _TRACED, _VOXELS, _LEAST_BUDGET = 8, 1500, 200_000
 _TRIANGLE_BYTES = 220  # at the peak
@@ -110,6 +110,8 @@ class _Mesher:
                 problem = f"traces to over {MOST_TRIANGLES:,} triangles. Raise --bin"
                 continue
             kept, left_out = largest_shells(traced, options.triangles, options.min_voxels - 0.5)
+            # Binning has reduced them already.
+            kept = decimate(kept, reduced_count(kept, options.reduce / step**2), shape)
             if len((mesh := decimate(kept, options.triangles)).faces) <= options.triangles:
                 return mesh, {
                     "bin": step,

@@ -15,10 +15,16 @@ _LEAST_GAIN = 0.02
 _EVENNESS = 1e-4  # how much a long edge costs where the surface is flat
 _LEAST_COSINE = 0.2  # between a face's normals before and after
 _TRIANGLES_PER_SHELL = 24  # Fewer would leave little but tetrahedra.
+_ROUND_SHELL = 200  # triangles that keep a sphere's area within 1%
+_EVERYWHERE = [[-np.inf] * 3, [np.inf] * 3]
 
 
-def decimate(mesh: Mesh, triangles: int) -> Mesh:
-    """Down to `triangles`, or as near as its handles and separate shells allow."""
+def decimate(mesh: Mesh, triangles: int, within: tuple[int, ...] | None = None) -> Mesh:
+    """Down to `triangles`, or as near as its handles and separate shells allow.
+
+    No vertex leaves a volume of the shape `within`, which may also stop it short.
+    """
+    box = np.array([[-0.5] * 3, np.subtract(within[::-1], 0.5)] if within else _EVERYWHERE)
     mesh, least_share = Mesh.of(*mesh), 0.0
     while (excess := len(mesh.faces) - triangles) > 0:
         count, quadrics = len(mesh.faces), np.zeros((len(mesh.vertices), 6))
@@ -28,7 +34,7 @@ def decimate(mesh: Mesh, triangles: int) -> Mesh:
         share = max(min(_TRIED, excess / count), _LEAST_GAIN, least_share)
         tried = edges.compress(costs <= np.quantile(costs[:: listed // 9973 + 1], share), axis=0)
         alive, marks = np.ones(count, bool), np.zeros(len(mesh.vertices), np.int32)
-        _collapse(*mesh, *mesh.corners(), quadrics, tried, excess, alive, marks)
+        _collapse(*mesh, *mesh.corners(), quadrics, tried, excess, alive, marks, box)
         mesh = mesh.only(alive)
         gain = 1 - len(mesh.faces) / count
         if gain < share / 4:  # The cheapest edges are those that cannot be collapsed.
@@ -36,6 +42,12 @@ def decimate(mesh: Mesh, triangles: int) -> Mesh:
                 break
             least_share = min(2 * share, 1)
     return mesh
+
+
+def reduced_count(mesh: Mesh, factor: float) -> int:
+    """Fewer triangles by `factor`, but enough for each object and cavity."""
+    sizes = np.bincount(mesh.shells()[mesh.faces[:, 0]])
+    return int(np.minimum(sizes, np.maximum(sizes / factor, _ROUND_SHELL)).sum())
 
 
 def largest_shells(
@@ -51,23 +63,6 @@ def largest_shells(
     if len(mesh.faces) > triangles:
         kept[np.argsort(-abs(volumes))[max(int(triangles) // _TRIANGLES_PER_SHELL, 1) :]] = False
     return mesh if kept.all() else mesh.only(kept[shells[mesh.faces[:, 0]]]), volumes[~kept]
-
-
-def for_display(mesh: Mesh, triangles: int) -> Mesh:
-    """Never more than `triangles`. Where handles forbid that, the result is no longer manifold."""
-    fine = coarse = decimate(largest_shells(Mesh.of(*mesh), triangles)[0], triangles)
-    cell = np.sqrt(fine.area / max(triangles, 1)) / 2
-    while len(coarse.faces) > triangles:
-        coarse, cell = _clustered(fine, cell), 1.2 * cell
-    return coarse
-
-
-def _clustered(mesh: Mesh, cell: float) -> Mesh:
-    cells = (mesh.vertices - mesh.vertices.min(axis=0)) // cell
-    _, merged, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
-    means = np.stack([np.bincount(merged, column) / counts for column in mesh.vertices.T], axis=1)
-    faces = merged[mesh.faces]
-    return Mesh.of(means, faces).only((faces != np.roll(faces, 1, axis=1)).all(axis=1))
 
 
 @compiled
@@ -126,9 +121,16 @@ def _place(
 
 
 @compiled
+def _clipped(point: Vector, low: Vector, high: Vector) -> Vector:
+    x, y, z = max(point[0], low[0]), max(point[1], low[1]), max(point[2], low[2])
+    return min(x, high[0]), min(y, high[1]), min(z, high[2])
+
+
+@compiled
 def _collapse(
     vertices: np.ndarray, faces: np.ndarray, starts: np.ndarray, corners: np.ndarray,
     quadrics: np.ndarray, edges: np.ndarray, excess: int, alive: np.ndarray, marks: np.ndarray,
+    box: np.ndarray,
 ) -> None:  # fmt: skip
     """A vertex's mark is the last edge that it was next to, or negative once it has collapsed."""
     for edge in range(len(edges)):
@@ -156,7 +158,10 @@ def _collapse(
         if shared != 2 or around < 3:  # It would pinch a handle, or flatten a tetrahedron.
             continue
         new = plus(middle, _place(quadrics, a, b, half, gradient, volume), 1.0)
-        upright = True
+        inside = _clipped(new, row(box, 0), row(box, 1))
+        if dot(minus(new, inside), minus(new, inside)) > 1e-12:  # more than rounding
+            continue
+        new, upright = inside, True
         for end in a, b:
             for index in range(starts[end], starts[end + 1]):
                 u, w = across(faces, corners[index])

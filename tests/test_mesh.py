@@ -9,10 +9,10 @@ import pyvista
 from click.testing import CliRunner
 
 import tomo4d
+from tests.objects import ball
 from tests.scans import manifest
-from tests.test_meshing import ball, closed
+from tests.test_meshing import closed, read_mesh
 from tomo4d.cli.program import cli
-from tomo4d.io.meshes import read_mesh
 from tomo4d.io.store import Image, attributes_of
 from tomo4d.io.workspace import Workspace
 from tomo4d.tasks import mesh as stage

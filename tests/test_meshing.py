@@ -6,14 +6,16 @@ import trimesh
 from scipy import ndimage
 from skimage.measure import marching_cubes
 
+from tests.objects import ball
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError, trace
 from tomo4d.kernels.meshing.decimation import decimate, largest_shells
+from tomo4d.kernels.meshing.geometry import Mesh
 from tomo4d.kernels.meshing.masks import mask_surface
 
 
-def ball(shape, centre, radius):
-    """`centre` is (z, y, x)."""
-    return np.linalg.norm(np.indices(shape) - np.reshape(centre, (3, 1, 1, 1)), axis=0) < radius
+def read_mesh(path):
+    read = trimesh.load_mesh(path, process=False)
+    return Mesh.of(read.vertices, read.faces)
 
 
 def closed(mesh):

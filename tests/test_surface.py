@@ -11,10 +11,10 @@ import trimesh
 from pypcd4 import Encoding, PointCloud
 
 import tomo4d
+from tests.objects import ball
 from tests.scans import manifest
 from tests.test_mesh import refined
-from tests.test_meshing import ball, closed
-from tomo4d.io.meshes import read_mesh
+from tests.test_meshing import closed, read_mesh
 from tomo4d.io.shapes import read_shape
 from tomo4d.jobs.surface import needs
 from tomo4d.kernels.meshing import clouds

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import numpy as np
@@ -12,14 +11,6 @@ from tomo4d.io.files import replacing
 from tomo4d.kernels.meshing.geometry import Mesh
 
 _VTK = {"version": "1.0", "byte_order": "LittleEndian", "header_type": "UInt64"}
-
-
-def read_mesh(path: Path) -> Mesh:
-    """A PLY file that `write_mesh` wrote."""
-    import trimesh
-
-    read: Any = trimesh.load_mesh(path, process=False)
-    return Mesh.of(read.vertices, read.faces)
 
 
 def write_mesh(paths: list[Path], mesh: Mesh, name: str, colour: tuple[int, ...]) -> None:

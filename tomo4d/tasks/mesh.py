@@ -27,6 +27,7 @@ from tomo4d.kernels.meshing.masks import mask_surface
 from tomo4d.report.colours import class_colour
 from tomo4d.settings.mesh import MOST_TRIANGLES, MeshOptions
 from tomo4d.tasks.blocks import Block, Done, Permit
+from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.mesh_files import MeshFiles
 from tomo4d.tasks.run import Work
 
@@ -177,13 +178,14 @@ def _mesher(work: Work, earlier: dict[str, Any]) -> _Mesher:
         _Class(item["value"], item["name"], class_colour(index))
         for index, item in enumerate(work.manifest["classes"])
     ]
-    by_word = {str(c.value): c for c in classes} | {c.name: c for c in classes}
-    if unknown := [word for word in options.only if word not in by_word]:
-        known = ", ".join(f"{item.name} ({item.value})" for item in classes)
+    try:
+        named = {class_index(work.manifest["classes"], word, "--only") for word in options.only}
+    except InputError as error:
         if asked:
-            raise InputError(f"There is no class '{unknown[0]}'. The classes are {known}.")
-        work.warn(f"The last `mesh` was of classes that are gone, so all are meshed: {known}.")
-    chosen = [] if unknown else sorted({by_word[word] for word in options.only})
+            raise
+        work.warn(f"The last `mesh` was of classes that are gone, so all are meshed. {error}")
+        named = set()
+    chosen = [classes[index] for index in sorted(named)]
     # Remembered by value, since a later run may name the classes otherwise.
     options = options.model_copy(update={"only": [str(item.value) for item in chosen]})
     frames = work.manifest["frames"]

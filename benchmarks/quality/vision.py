@@ -13,6 +13,8 @@ import click
 import numpy as np
 from PIL import Image, ImageFilter
 
+from benchmarks.quality import survey
+from benchmarks.quality.vision_runs import DATA, rendered, show, trained
 from benchmarks.timing import best_time, report
 from tomo4d import vision
 from tomo4d.io.vision.images import read_image, write_picture
@@ -22,45 +24,21 @@ from tomo4d.settings.vision import ObstaclesPredict
 from tomo4d.simulate.vision import cubes
 from tomo4d.simulate.vision.solids import camera_of
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 CELLS = DATA / "classification" / "wbc"
-
-
-def _rendered(folder, task, name, **settings):
-    return (
-        folder / name
-        if (folder / name).exists()
-        else vision.simulate(task, folder / name, **settings)
-    )
-
-
-def _trained(task, data, out, **settings):
-    start = time.process_time()
-    vision.train(task, data, out, **settings)
-    report(f"{out.name}: training", f"{time.process_time() - start:.0f} s of CPU")
-    return out
-
-
-def _show(what, scores, name, target=None, met=None):
-    """The first method's score is held against the target."""
-    for index, (method, each) in enumerate(scores.items()):
-        others = ", ".join(f"{n} {v:.3g}" for n, v in each.items() if n != name)
-        verdict = (target, met(each[name])) if target and index == 0 else ()
-        report(f"{what}: {method}", f"{name} {each[name]:.4g} ({others})", *verdict)
 
 
 def gaze(folder):
     """45 OSIE photographs to train and 15 to test; then simulated raw gaze, with classes."""
     osie = DATA / "saliency" / "osie"
     for network in "enhanced", "basic":
-        model = _trained("gaze", osie, folder / f"gaze-{network}", hold_out=0.25, network=network)
+        model = trained("gaze", osie, folder / f"gaze-{network}", hold_out=0.25, network=network)
         scores = vision.evaluate("gaze", osie, model=model)
-        _show(f"OSIE, {network}", scores, "auc_judd", "at least 0.83", lambda auc: auc >= 0.83)
-    train = _rendered(folder, "gaze", "viewings", count=150, width=128)
-    test = _rendered(folder, "gaze", "viewings-test", count=80, width=128, seed=100)
+        show(f"OSIE, {network}", scores, "auc_judd", "at least 0.83", lambda auc: auc >= 0.83)
+    train = rendered(folder, "gaze", "viewings", count=150, width=128)
+    test = rendered(folder, "gaze", "viewings-test", count=80, width=128, seed=100)
     for name, weight in {"co-operative": {}, "alone": {"cooperation": 0}}.items():
-        model = _trained("gaze", train, folder / f"gaze-{name}", size=112, **weight)
-        _show(f"rendered, {name}", vision.evaluate("gaze", test, model=model), "auc_judd")
+        model = trained("gaze", train, folder / f"gaze-{name}", size=112, **weight)
+        show(f"rendered, {name}", vision.evaluate("gaze", test, model=model), "auc_judd")
 
 
 def _cell_scenes(out, cells, count, seed, side=160):
@@ -115,25 +93,25 @@ def salient(folder):
     cells = sorted(CELLS.glob("images/*/*.png"), key=lambda path: path.name)
     train = _cell_scenes(folder / "cells", [c for n, c in enumerate(cells) if n % 4], 300, 0)
     test = _cell_scenes(folder / "cells-test", cells[::4], 120, 100)
-    lifes = _rendered(folder, "salient", "lifes", count=400, width=160)
-    other = _rendered(folder, "salient", "lifes-test", count=120, width=160, seed=100)
+    lifes = rendered(folder, "salient", "lifes", count=400, width=160)
+    other = rendered(folder, "salient", "lifes-test", count=120, width=160, seed=100)
 
     def on_cells(name, **settings):
-        model = _trained("salient", train, folder / f"cells-{name}", **settings)
+        model = trained("salient", train, folder / f"cells-{name}", **settings)
         scores = vision.evaluate("salient", test, model=model)
-        _show(f"cells, {name}", scores, "f_measure", "at least 0.90", lambda f: f >= 0.9)
+        show(f"cells, {name}", scores, "f_measure", "at least 0.90", lambda f: f >= 0.9)
 
     on_cells("none")
     for source in "predicted", "none", "sensor":
-        model = _trained("salient", lifes, folder / f"lifes-{source}", depth_from=source, size=96)
-        _show(f"rendered, {source}", vision.evaluate("salient", other, model=model), "f_measure")
+        model = trained("salient", lifes, folder / f"lifes-{source}", depth_from=source, size=96)
+        show(f"rendered, {source}", vision.evaluate("salient", other, model=model), "f_measure")
     on_cells("predicted", depth_model=folder / "lifes-predicted")
 
 
 def obstacles(folder):
     """300 rendered frames of 640 × 480, with a stereo sensor's noise and holes."""
-    test = _rendered(folder, "obstacles", "walks-640", count=300, width=640, seed=100)
-    _show(
+    test = rendered(folder, "obstacles", "walks-640", count=300, width=640, seed=100)
+    show(
         "frames",
         vision.evaluate("obstacles", test),
         "accuracy",
@@ -141,7 +119,7 @@ def obstacles(folder):
         lambda a: a >= 0.93,
     )
     scores = vision.evaluate("obstacles", test, saliency_weight=1)
-    _show("saliency at full weight", {"obstacles": scores["obstacles"]}, "accuracy")
+    show("saliency at full weight", {"obstacles": scores["obstacles"]}, "accuracy")
 
 
 def speed(folder):
@@ -152,7 +130,7 @@ def speed(folder):
     frame = read_image(room)
     rate = 1 / best_time(lambda: task.predict(found.items[0], frame), 30)
     report("a frame, with its overlay", f"{rate:.0f} a second", "at least 30", rate >= 30)
-    test = _rendered(folder, "obstacles", "walks-640", count=300, width=640, seed=100)
+    test = rendered(folder, "obstacles", "walks-640", count=300, width=640, seed=100)
     with TemporaryDirectory() as out:
         start = time.perf_counter()
         vision.predict("obstacles", test, out)
@@ -161,12 +139,12 @@ def speed(folder):
 
 def obstacles_rgb(folder):
     """3,000 rendered frames to train, without their labels, and 400 to test."""
-    train = _rendered(folder, "obstacles-rgb", "walks", count=3000, width=160, seed=2)
-    test = _rendered(folder, "obstacles-rgb", "walks-test", count=400, width=160, seed=101)
+    train = rendered(folder, "obstacles-rgb", "walks", count=3000, width=160, seed=2)
+    test = rendered(folder, "obstacles-rgb", "walks-test", count=400, width=160, seed=101)
     scores = vision.evaluate(
-        "obstacles-rgb", test, model=_trained("obstacles-rgb", train, folder / "rgb")
+        "obstacles-rgb", test, model=trained("obstacles-rgb", train, folder / "rgb")
     )
-    _show("frames", scores, "accuracy", "at least 0.85", lambda accuracy: accuracy >= 0.85)
+    show("frames", scores, "accuracy", "at least 0.85", lambda accuracy: accuracy >= 0.85)
 
 
 def _marked(count, seed, marking=0.0, pose_noise=(0, 0, 0), pose_bias=(0, 0, 0), boxes=False):
@@ -217,13 +195,11 @@ def measure(folder):
 
 def endoscopy(folder):
     """400 rendered tubes to train and 200 to test."""
-    train = _rendered(folder, "endoscopy", "tubes", count=400, width=160, seed=2)
-    test = _rendered(folder, "endoscopy", "tubes-test", count=200, width=160, seed=100)
-    scores = vision.evaluate(
-        "endoscopy", test, model=_trained("endoscopy", train, folder / "depth")
-    )
+    train = rendered(folder, "endoscopy", "tubes", count=400, width=160, seed=2)
+    test = rendered(folder, "endoscopy", "tubes-test", count=200, width=160, seed=100)
+    scores = vision.evaluate("endoscopy", test, model=trained("endoscopy", train, folder / "depth"))
     half = scores["best constant depth"]["error_mm"] / 2
-    _show("polyps", scores, "error_mm", f"at most {half:.2f}", lambda error: error <= half)
+    show("polyps", scores, "error_mm", f"at most {half:.2f}", lambda error: error <= half)
 
 
 def epu(folder, folds=3):
@@ -241,7 +217,7 @@ def epu(folder, folds=3):
                 home.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(image, home)
         for name in "epu", "plain":
-            model = _trained("epu", place / "train", place / name, plain=name == "plain")
+            model = trained("epu", place / "train", place / name, plain=name == "plain")
             scores = vision.evaluate("epu", place / "test", model=model)["epu"]
             for images in classes:
                 label, share = images[0].parent.name, len(images[fold::folds]) / len(images)
@@ -250,20 +226,21 @@ def epu(folder, folds=3):
         name: {"balanced": np.mean(list(each.values())), **each} for name, each in hits.items()
     }
     least = max(0.85, scores["plain"]["balanced"] - 0.02)
-    _show("cells", scores, "balanced", f"at least {least:.3f}", lambda score: score >= least)
+    show("cells", scores, "balanced", f"at least {least:.3f}", lambda score: score >= least)
 
 
 def explanations(folder):
     """Discs whose class is only their colour or only their texture: 60 to train and 60 to test."""
     for cue, classes in ("colour", 2), ("texture", 2), ("colour", 3), ("texture", 3):
         name, kind = f"{cue}-{classes}", {"cue": cue, "classes": classes, "count": 60}
-        train = _rendered(folder, "epu", name, **kind)
-        test = _rendered(folder, "epu", f"{name}-test", seed=100, **kind)
-        model = _trained("epu", train, folder / f"epu-{name}", size=64, steps=150)
-        _show(name, {"epu": vision.evaluate("epu", test, model=model)["epu"]}, "accuracy")
+        train = rendered(folder, "epu", name, **kind)
+        test = rendered(folder, "epu", f"{name}-test", seed=100, **kind)
+        model = trained("epu", train, folder / f"epu-{name}", size=64, steps=150)
+        show(name, {"epu": vision.evaluate("epu", test, model=model)["epu"]}, "accuracy")
 
 
 PARTS = gaze, salient, obstacles, speed, obstacles_rgb, measure, endoscopy, epu, explanations
+PARTS += survey.PARTS
 
 
 @click.command()

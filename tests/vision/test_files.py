@@ -21,6 +21,15 @@ def facts(path):
     return json.loads(path.read_text())
 
 
+def write_video(path, pictures):
+    lossless = {"codec": "png", "pix_fmt_out": "rgb24"}
+    writer = imageio_ffmpeg.write_frames(path, pictures[0].size, fps=10, **lossless)
+    writer.send(None)
+    for picture in pictures:
+        writer.send(picture.tobytes())
+    writer.close()
+
+
 def turned(path):
     tags = Image.Exif()
     tags[0x0112] = 6
@@ -139,13 +148,7 @@ def test_depth_units_and_the_image_size_are_never_guessed(walk, tmp_path):
 
 
 def test_a_video_gives_what_its_frames_do(walk, tmp_path):
-    writer = imageio_ffmpeg.write_frames(
-        tmp_path / "walk.AVI", (64, 48), fps=10, codec="png", pix_fmt_out="rgb24"
-    )
-    writer.send(None)
-    for path in sorted(walk.glob("color/*")):
-        writer.send(Image.open(path).tobytes())
-    writer.close()
+    write_video(tmp_path / "walk.AVI", [Image.open(p) for p in sorted(walk.glob("color/*"))])
     (tmp_path / "broken.mp4").write_text("no video")
     given = {"depth": walk / "depth/*.png", "camera": walk / "intrinsics.json"}
     out = vision.predict("obstacles", tmp_path / "walk.AVI", tmp_path / "v", frames="1::2", **given)

@@ -41,6 +41,7 @@ _METAVARS = {
     "keep": "WHAT,...",
     "confidence": "VOLUME",
 }
+_REPEATED = ("reference", "question")
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -78,7 +79,7 @@ def _parameters(model: type[Settings]) -> Iterator[click.Parameter]:
                 or "N"
             )
             flags = ["-o", flag] if name == "out" else [flag]
-            yield click.Option(flags, metavar=metavar, multiple=name == "reference", help=text)
+            yield click.Option(flags, metavar=metavar, multiple=name in _REPEATED, help=text)
     yield click.Option(
         ["--config"], metavar="FILE.yaml", help="Settings from a file. Options given here win."
     )

@@ -21,7 +21,7 @@ class TaskGroups(click.Group):
         more: Callable[["Entry"], list[click.Command]] = lambda entry: [],
     ) -> None:
         super().__init__(
-            "vision", help="Saliency, obstacles, sizes and classes in ordinary images."
+            "vision", help="Edges, motion, classes and more, in images or a result's slices."
         )
         self._make, self._more = make, more
 

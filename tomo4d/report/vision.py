@@ -1,5 +1,6 @@
 """Maps, overlays and charts for the vision tasks."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,41 @@ def glowing(picture: Image.Image, grey: Image.Image) -> Image.Image:
     """A map laid over its image, from clear through red to yellow."""
     heat = ImageOps.colorize(grey, (90, 0, 160), (255, 230, 0), (235, 30, 30), midpoint=150)
     return Image.composite(heat, picture, grey.point(lambda level: min(2 * level, 150)))
+
+
+def traced(picture: Image.Image, lines: np.ndarray) -> Image.Image:
+    return Image.composite(Image.new("RGB", picture.size, _LINE), picture, Image.fromarray(lines))
+
+
+def flow_colours(flow: np.ndarray) -> Image.Image:
+    """The hue is the direction: red is to the right. It is white at rest, and full at a speed of 1."""
+    hue = np.arctan2(flow[..., 1], flow[..., 0]) / (2 * np.pi) % 1
+    size, speed = (flow.shape[1], flow.shape[0]), np.linalg.norm(flow, axis=-1)
+    bands = [as_map(hue, size), as_map(speed, size), Image.new("L", size, 255)]
+    return Image.merge("HSV", bands).convert("RGB")
+
+
+def arrows(picture: Image.Image, flow: np.ndarray) -> Image.Image:
+    """Strokes from a grid of dots. A speed of 1 reaches the next dot."""
+    picture, pitch = picture.copy(), max(max(picture.size) // 28, 8)
+    pen, width = ImageDraw.Draw(picture), max(pitch // 14, 1)
+    for y in range(pitch // 2, picture.height, pitch):
+        for x in range(pitch // 2, picture.width, pitch):
+            if np.hypot(*flow[y, x]) > 0.1:
+                pen.line([x, y, *((x, y) + pitch * flow[y, x])], _LINE, width)
+                pen.circle((x, y), width, "black")
+    return picture
+
+
+def subtitled(picture: Image.Image, lines: Sequence[str], side: int = 320) -> Image.Image:
+    """At a fixed size, over the first few lines."""
+    picture = ImageOps.contain(picture, (side, side))
+    rows = [row for line in lines[:12] for row in textwrap.wrap(line, side // 8)]
+    page = Image.new("RGB", (side, picture.height + 18 * len(rows) + 8), "white")
+    page.paste(picture, ((side - picture.width) // 2, 0))
+    for index, row in enumerate(rows):
+        ImageDraw.Draw(page).text((4, picture.height + 4 + 18 * index), row, "black", font_size=14)
+    return page
 
 
 def by_depth(picture: Image.Image, depth: np.ndarray) -> Image.Image:

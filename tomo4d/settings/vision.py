@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tomo4d.settings.base import AnyCase, Location, Locations, Settings, SteppedSpan
 from tomo4d.settings.compute import ComputeSettings
@@ -14,8 +14,12 @@ _METAVARS = {
     "camera": "FILE",
     "depth": "GLOB",
     "marks": "CSV",
+    "questions": "CSV",
+    "question": "TEXT",
+    "slices": "A:B:STEP",
     "encoder": "NAME|DIR",
     "depth_model": "MODEL",
+    "pretrained": "MODEL",
     "hold_out": "SHARE",
     "camera_height": "METRES",
     "user_height": "METRES",
@@ -27,13 +31,14 @@ _METAVARS = {
 
 def _encoder(default: str) -> Any:
     said = (
-        "A timm model's name on Hugging Face, or a folder with config.json and model.safetensors."
+        "A timm model's name on Hugging Face, a folder with config.json and model.safetensors, or"
+        " `small`: a few layers that learn from scratch."
     )
     return Field(default, description=said)
 
 
-def _steps(default: int) -> Any:
-    return Field(default, ge=1, le=1_000_000, description="How many batches to learn from.")
+def _steps(default: int, who: str = "it learns") -> Any:
+    return Field(default, ge=1, le=1_000_000, description=f"How many batches {who} from.")
 
 
 def _size(default: int) -> Any:
@@ -41,10 +46,28 @@ def _size(default: int) -> Any:
     return Field(default, ge=32, le=1024, description=said)
 
 
+def _count(default: int, what: str = "images") -> Any:
+    return Field(default, ge=2, le=20_000, description=f"How many {what}.")
+
+
+def _width(default: int, least: int = 64) -> Any:
+    return Field(default, ge=least, le=1920, description="Of each image, in pixels.")
+
+
 class VisionSettings(ComputeSettings):
     arguments: ClassVar[dict[str, str]] = {"data": "DATA", "inputs": "INPUT"}
     metavars: ClassVar[dict[str, str]] = _METAVARS
 
+    frames: SteppedSpan | None = Field(
+        None, description="Which frames of each video, or time points of a result, to take."
+    )
+    slices: SteppedSpan | None = Field(None, description="Which slices of a result to take.")
+    axis: Annotated[Literal["z", "y", "x"], AnyCase] = Field(
+        "z", description="The axis that a result is sliced across."
+    )
+    volume: Annotated[Literal["volumes", "denoised", "reference"], AnyCase] | None = Field(
+        None, description="Which of a result's images to slice. By default the first that it has."
+    )
     scratch: Location | None = Field(
         None, description="Where training keeps its prepared images. By default inside MODEL."
     )
@@ -61,17 +84,32 @@ class Train(VisionSettings):
     seed: int = Field(0, ge=0, lt=2**32, description="For every random choice.")
 
 
-class TrainNetwork(Train):
+class TrainOnEncoder(Train):
     encoder: Location = _encoder("timm/resnet18.a1_in1k")
-    fine_tune: bool = Field(False, description=_FINE_TUNE)
     steps: int = _steps(600)
+
+    @property
+    def trains_encoder(self) -> bool:
+        return False
+
+
+class TrainTunable(TrainOnEncoder):
+    fine_tune: bool = Field(False, description=_FINE_TUNE)
+
+    @property
+    def trains_encoder(self) -> bool:
+        return self.fine_tune or self.encoder == "small"
+
+
+class TrainNetwork(TrainTunable):
     size: int = _size(112)
 
 
 class Predict(VisionSettings):
-    inputs: Locations = Field(min_length=1, description="Images, videos, folders or quoted globs.")
+    inputs: Locations = Field(
+        min_length=1, description="Images, videos, results, folders or quoted globs."
+    )
     out: Location = Field(description="The folder for the pictures and JSON files.")
-    frames: SteppedSpan | None = Field(None, description="Which frames of each video to take.")
 
 
 class Evaluate(VisionSettings):
@@ -83,8 +121,8 @@ class Simulate(Settings):
     metavars: ClassVar[dict[str, str]] = {"out": "DATA"}
 
     out: Location = Field(description="A new folder for the images and their true answers.")
-    count: int = Field(200, ge=2, le=20_000, description="How many images.")
-    width: int = Field(320, ge=64, le=1920, description="Of each image, in pixels.")
+    count: int = _count(200)
+    width: int = _width(320)
     seed: int = Field(0, ge=0, description="Another seed gives other scenes.")
 
 
@@ -241,10 +279,13 @@ class EndoscopyEvaluate(WithMarks, WithCamera, ModelEvaluate):
     pass
 
 
-class EpuTrain(TrainNetwork):
+class WithClasses(Settings):
+    least_images: int = Field(5, ge=1, description="A class with fewer images is left out.")
+
+
+class EpuTrain(WithClasses, TrainNetwork):
     plain: bool = Field(False, description="An ordinary network that explains nothing, to compare.")
     upright: bool = Field(False, description="Up and down matter, so never turn an image over.")
-    least_images: int = Field(5, ge=1, description="A class with fewer images is left out.")
     steps: int = _steps(300)
     size: int = _size(96)
 
@@ -254,4 +295,103 @@ class EpuSimulate(Simulate):
         "colour", description="The only thing that the classes differ in."
     )
     classes: int = Field(2, ge=2, le=4, description="How many classes.")
-    width: int = Field(96, ge=64, le=1920, description="Of each image, in pixels.")
+    width: int = _width(96)
+
+
+class EdgesTrain(TrainOnEncoder):
+    points: int = Field(
+        240_000, ge=1000, le=5_000_000, description="How many points to sample from all the images."
+    )
+    steps: int = _steps(4000)
+
+    @field_validator("encoder")
+    @classmethod
+    def _pretrained(cls, name: str) -> str:
+        if name == "small":
+            raise ValueError("here the encoder stays frozen, so it must be a pretrained one")
+        return name
+
+
+class EdgesSimulate(Simulate):
+    count: int = _count(24)
+
+
+class MotionTrain(TrainNetwork):
+    clusters: int = Field(40, ge=2, le=256, description="How many flow vectors it chooses among.")
+    mirror: bool = Field(True, description="Learn from the clips' mirror images too.")
+    steps: int = _steps(1200)
+    size: int = _size(128)
+
+
+class MotionSimulate(Simulate):
+    count: int = _count(600, "clips")
+    width: int = _width(128)
+
+
+class TrainSmall(TrainTunable):
+    encoder: Location = _encoder("small")
+    size: int | None = Field(
+        None,
+        ge=16,
+        le=512,
+        description=(
+            "The side that images are scaled to. By default their own, up to 32, or 96 for a"
+            " pretrained encoder."
+        ),
+    )
+
+
+class EgomotionTrain(TrainSmall):
+    pretraining: Annotated[Literal["egomotion", "slow", "none"], AnyCase] = Field(
+        "egomotion", description="What it learns before it sees any label."
+    )
+    pretraining_steps: int = _steps(6000, "it is pre-trained")
+    pretrained: Location | None = Field(
+        None, description="An `egomotion` model, whose pre-training is taken over and not repeated."
+    )
+    label_count: int | None = Field(
+        None, ge=2, description="Use only so many of the labels, spread evenly over the classes."
+    )
+    jolt: bool = Field(True, description="Shift and turn the labelled images a little.")
+    steps: int = _steps(500, "it learns the classes")
+
+
+class HierarchicalTrain(WithClasses, TrainSmall):
+    groups: int | None = Field(
+        None, ge=2, le=40, description="How many specialists. By default √classes."
+    )
+    steps: int = _steps(4000, "the flat network learns")
+    specialist_steps: int = _steps(3500, "the specialists learn")
+
+
+class GlyphsSimulate(Simulate):
+    count: int = _count(2000)
+    width: int = _width(28, least=16)
+
+
+class WithClips(Settings):
+    clips: bool = Field(False, description="Numbered images are the frames of a clip, not stills.")
+
+
+class DescribeTrain(WithClips, TrainNetwork):
+    clip_frames: int = Field(3, ge=1, le=32, description="How many frames of a clip it looks at.")
+    steps: int = _steps(2500)
+    size: int = _size(80)
+
+
+class DescribePredict(WithClips, ModelPredict):
+    question: Locations = Field([], description="One to ask about every input. It may be repeated.")
+    questions: Location | None = Field(None, description="Those for each input: image, question.")
+
+
+class DescribeEvaluate(WithClips, ModelEvaluate):
+    pass
+
+
+class DescribeSimulate(Simulate):
+    unseen: bool = Field(
+        False, description="Show the pairs of colour and shape that are kept back."
+    )
+    clips: bool = Field(False, description="Let the shapes move.")
+    count: int = _count(3000)
+    width: int = _width(96)

@@ -12,14 +12,18 @@ from tomo4d.io.files import fingerprint, read_json
 from tomo4d.io.model_card import EncoderCard
 
 log = logging.getLogger("tomo4d")
+SMALL = "small"  # Not a timm model: a few layers that start untrained.
 _FILES = "config.json", "model.safetensors"
 _FOLDER = f"a folder with a timm model's {' and '.join(_FILES)}"
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It is read when timm is first imported.
 
 
-def find_encoder(name: str) -> tuple[Path, EncoderCard]:
+def find_encoder(name: str) -> tuple[Path | None, EncoderCard]:
     """Its folder and its description. The hub is asked only for what is not in its cache."""
+    if name == SMALL:
+        plain = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25), "arguments": {}}
+        return None, EncoderCard(source=name, fingerprint="", architecture=name, **plain)
     folder = Path(name).expanduser().absolute()
     if not folder.is_dir():
         if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):

@@ -10,18 +10,26 @@ from pathlib import Path
 from natsort import natsorted
 
 from tomo4d.errors import InputError
+from tomo4d.io.vision.idx import is_idx
 from tomo4d.io.vision.images import IMAGES
 
 MAX_FILES = 200_000
 IMAGE_FOLDERS = ("images", "color", "colour", "rgb")
 # Each names a folder beside the images' own, or ends the name of a file beside its image.
 DEPTH, MASK = ("depth", "depths"), ("mask", "masks", "gt")
+_NO_CLASS = (*IMAGE_FOLDERS, "unlabelled", "unlabeled")
 _LEVELS_UP = 3
 
 
 def _stem(path: Path, roles: Sequence[str] = ()) -> str:
     stem = path.stem.lower()
     return next((stem[: -len(r) - 1] for r in roles if stem.endswith((f"_{r}", f"-{r}"))), stem)
+
+
+def is_called_gt(mask: Path, image: Path) -> bool:
+    """And not a mask: by its name's ending, or by a folder that is not the image's too."""
+    own = mask.relative_to(os.path.commonpath([mask, image]))
+    return _stem(mask, ["gt"]) != _stem(mask) or "gt" in map(str.lower, own.parts)
 
 
 def plain_path(location: str) -> Path:
@@ -33,13 +41,26 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
-def _walk(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
-    """It passes over masks, depth maps and tomo4d's own results."""
+def is_result(path: Path) -> bool:
+    return (path / "volumes.ome.zarr").is_dir()
+
+
+def _walk(folder: Path, suffixes: Collection[str], containers: bool) -> Iterator[Path]:
+    """It passes over masks, depth maps and the pictures that tomo4d wrote."""
+    if containers and (result := next(filter(is_result, [folder, folder.parent]), None)):
+        if folder.name.endswith(".ome.zarr"):
+            raise InputError(f"Name the result itself, {result}, and choose with --volume.")
+        if folder == result:
+            yield result
+            return
     seen = {folder.resolve()}
     for root, folders, names in os.walk(folder, followlinks=True):
         here, roles = Path(root), {*DEPTH, *MASK}
         if not any(name.lower() in IMAGE_FOLDERS for name in folders):
             roles.remove("mask")  # Among other folders it is a class.
+        if containers:
+            yield from filter(is_result, (here / n for n in folders if not _is_hidden(n)))
+            yield from filter(is_idx, (here / n for n in names if not _is_hidden(n)))
         folders[:] = [
             name
             for name in folders
@@ -62,8 +83,13 @@ def without_companions(files: list[Path]) -> list[Path]:
     ]
 
 
-def find_files(locations: Sequence[str], suffixes: Collection[str]) -> list[Path]:
-    """A file that is named is taken whatever it is. Folders and globs give those with `suffixes`."""
+def find_files(
+    locations: Sequence[str], suffixes: Collection[str], containers: bool = False
+) -> list[Path]:
+    """A file that is named is taken whatever it is. Folders and globs give those with `suffixes`.
+
+    `containers` are tomo4d's results and IDX files, which hold many images each.
+    """
     found: list[Path] = []
     for location in locations:
         path = plain_path(location)
@@ -74,7 +100,7 @@ def find_files(locations: Sequence[str], suffixes: Collection[str]) -> list[Path
             [m for m in matches if m.is_file() and (m == path or m.suffix.lower() in suffixes)]
         )
         for folder in filter(Path.is_dir, matches):
-            for file in _walk(folder, suffixes):
+            for file in _walk(folder, suffixes, containers):
                 files.append(file)
                 if len(found) + len(files) > MAX_FILES:
                     raise InputError(f"{location} holds over {MAX_FILES:,} images. Take fewer.")
@@ -86,7 +112,7 @@ def find_files(locations: Sequence[str], suffixes: Collection[str]) -> list[Path
 
 def class_of(image: Path, data: Path) -> str:
     """The name of its folder, unless that is where all the images are."""
-    is_common = image.parent == data or image.parent.name.lower() in IMAGE_FOLDERS
+    is_common = data in (image, image.parent) or image.parent.name.lower() in _NO_CLASS
     return "" if is_common else image.parent.name
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import fingerprint, replacing
+from tomo4d.io.files import replacing
 
 # The last are listed so that they are reported as unreadable, not passed over as strays.
 IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif"}
@@ -34,7 +34,7 @@ class Frame(NamedTuple):
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            _check_size(path, *image.size)
+            check_size(path, *image.size)
             yield image
     except InputError:
         raise
@@ -44,7 +44,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} cannot be read: {error}") from None
 
 
-def _check_size(path: Path, width: int, height: int) -> None:
+def check_size(path: Path | str, width: int, height: int) -> None:
     if width * height > MAX_PIXELS or min(width, height) < _LEAST_SIDE:
         raise InputError(
             f"{path} is {width} × {height}. Images may have from {_LEAST_SIDE} pixels a side to"
@@ -77,30 +77,48 @@ def read_frames(path: Path, chosen: slice = slice(None)) -> Iterator[Frame]:
         yield from _video_frames(path, chosen)
         return
     with _opened(path) as image:
-        # A phone's JPEG may hold a preview as a second frame.
-        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        if pages == 1:
+        if (pages := _pages(image)) == 1:
             yield Frame(_as_rgb(image))
             return
         for number in range(pages)[chosen]:
             image.seek(number)
-            _check_size(path, *image.size)
+            check_size(path, *image.size)
             yield Frame(_as_rgb(image), number)
 
 
-def _video_frames(path: Path, chosen: slice) -> Iterator[Frame]:
+def _pages(image: Image.Image) -> int:
+    """A phone's JPEG may hold a preview as a second frame."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def count_frames(path: Path) -> int:
+    """A video's is an estimate, from its header."""
+    if path.suffix.lower() in VIDEOS:
+        with _video(path) as (about, stream):
+            return round(about["duration"] * about["fps"]) or sum(1 for _ in stream)
+    with _opened(path) as image:
+        return _pages(image)
+
+
+@contextmanager
+def _video(path: Path) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:
     import imageio_ffmpeg
 
     only_files = ["-protocol_whitelist", "file"]
     try:
         with closing(imageio_ffmpeg.read_frames(str(path), input_params=only_files)) as stream:
             about = next(stream)
-            _check_size(path, *about["size"])
-            for number, data in islice(enumerate(stream), chosen.start, chosen.stop, chosen.step):
-                time_s = round(number / about["fps"], 4) if about["fps"] else None
-                yield Frame(Image.frombytes("RGB", about["size"], data), number, time_s)
+            check_size(path, *about["size"])
+            yield about, stream
     except (OSError, RuntimeError, IndexError):
         raise InputError(f"{path} is damaged, or is not a video that ffmpeg can read.") from None
+
+
+def _video_frames(path: Path, chosen: slice) -> Iterator[Frame]:
+    with _video(path) as (about, stream):
+        for number, data in islice(enumerate(stream), chosen.start, chosen.stop, chosen.step):
+            time_s = round(number / about["fps"], 4) if about["fps"] else None
+            yield Frame(Image.frombytes("RGB", about["size"], data), number, time_s)
 
 
 def read_image(path: Path) -> Frame:
@@ -115,15 +133,21 @@ def _check_shape(path: Path, values: np.ndarray, shape: tuple[int, ...]) -> np.n
     return values
 
 
+def read_levels(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """A number for each pixel: its grey, or else its colour. Black is 0."""
+    with _opened(path) as image:
+        if image.mode in _GREY_NUMBERS:
+            return _check_shape(path, np.asarray(ImageOps.exif_transpose(image)), shape)
+        colours = np.asarray(_as_rgb(image, "black"))
+        if image.format == "JPEG":  # Its ringing would pass for more levels.
+            return _check_shape(path, 255 * (colours.max(axis=2) > 63), shape)
+    is_grey = (colours == colours[..., :1]).all()
+    return _check_shape(path, colours[..., 0] if is_grey else colours @ [1 << 16, 1 << 8, 1], shape)
+
+
 def read_mask(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     """True wherever it is not black."""
-    with _opened(path) as image:
-        ringing = 63 if image.format == "JPEG" else 0
-        if image.mode in _GREY_NUMBERS:
-            values = np.asarray(ImageOps.exif_transpose(image))
-        else:
-            values = np.asarray(_as_rgb(image, "black")).max(axis=2)
-    return _check_shape(path, values > ringing, shape)
+    return read_levels(path, shape) > 0
 
 
 def read_depth(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -157,11 +181,3 @@ def write_picture(path: Path, picture: Image.Image) -> Path:
     with replacing(path) as partial:
         picture.save(partial, compress_level=1, quality=90)
     return path
-
-
-def identity(path: Path) -> str:
-    """The same for a copy under another name. It is empty if the file cannot be read."""
-    try:
-        return fingerprint([path])
-    except OSError:
-        return ""

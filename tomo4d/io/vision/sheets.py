@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.text import NUMBER
 
 MAX_BYTES = 200_000_000
 _TITLE_LINES = 30
 _OTHER_NAMES = {"file": "image", "filename": "image", "file_name": "image"}
 _OTHER_NAMES |= {"xmin": "x1", "ymin": "y1", "xmax": "x2", "ymax": "y2", "participant": "subject"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "nan", "na", "n/a", "null", "none", "-", "."}
 _YES, _NO = {"1", "1.0", "yes", "y", "true"}, {"0", "0.0", "no", "n", "false"}
@@ -71,7 +71,7 @@ class Sheet:
         for row, cell in enumerate(cells):
             if optional and cell in _MISSING:
                 continue
-            if not _NUMBER.fullmatch(cell) or np.isinf(value := float(cell.replace(",", "."))):
+            if not NUMBER.fullmatch(cell) or np.isinf(value := float(cell.replace(",", "."))):
                 raise self.refuse(row, name, "which is not a plain number")
             if "," in cell and is_unclear:
                 raise self.refuse(row, name, "which may have a thousands separator. Remove those")
@@ -146,8 +146,8 @@ def read_sheet(path: Path) -> Sheet:
     for number, row in rows.items():
         if any(row[len(names) :]):
             raise InputError(
-                f"{path}, line {number}: there are more cells than headings. Numbers with a decimal"
-                " comma need semicolons between the cells."
+                f"{path}, line {number}: there are more cells than headings. A number or a sentence"
+                " with a comma needs quotes round it, or semicolons between the cells."
             )
         row += [""] * (len(names) - len(row))
     columns = {name: [row[n] for row in rows.values()] for n, name in enumerate(names) if name}

@@ -49,6 +49,7 @@ class Entry(NamedTuple):
 
 
 _FIXATIONS = "images/, and fixations.csv (image, x, y) or gaze.csv (image, subject, time_ms, x, y)"
+_CLASSES = "a folder of images for each class, or images and classes.csv (image, class)"
 _RGBD = "color/, depth/ and intrinsics.json"
 TASKS = {
     entry.name: entry
@@ -108,8 +109,50 @@ TASKS = {
             "A research tool, not a medical device.",
             (v.EpuTrain, v.ModelPredict, v.ModelEvaluate),
             "discs",
-            "a folder of images for each class",
+            _CLASSES,
             simulate=v.EpuSimulate,
+        ),
+        Entry(
+            "edges",
+            "Trace boundaries, in a thin map as large as the image.",
+            (v.EdgesTrain, v.ModelPredict, v.ModelEvaluate),
+            "outlines",
+            "images/, and lines in gt/ or regions in masks/; or it is a labelled result",
+            simulate=v.EdgesSimulate,
+        ),
+        Entry(
+            "motion",
+            "Predict how a still image will move, and how sure that is.",
+            (v.MotionTrain, v.ModelPredict, v.ModelEvaluate),
+            "flights",
+            "videos or folders of numbered frames; or it is a result",
+            simulate=v.MotionSimulate,
+        ),
+        Entry(
+            "egomotion",
+            "Classify from few labels, after learning from unlabelled images.",
+            (v.EgomotionTrain, v.ModelPredict, v.ModelEvaluate),
+            "glyphs",
+            f"{_CLASSES}, and any more in unlabelled/",
+            _CLASSES,
+            simulate=v.GlyphsSimulate,
+        ),
+        Entry(
+            "hierarchical",
+            "Classify, with specialists for the classes that get confused.",
+            (v.HierarchicalTrain, v.ModelPredict, v.ModelEvaluate),
+            "glyphs",
+            _CLASSES,
+            simulate=v.GlyphsSimulate,
+        ),
+        Entry(
+            "describe",
+            "Caption an image or a clip, and answer questions about it.",
+            (v.DescribeTrain, v.DescribePredict, v.DescribeEvaluate),
+            "tableaux",
+            "images or clips, and captions.csv (image, caption), questions.csv (image, question,"
+            " answer) or both",
+            simulate=v.DescribeSimulate,
         ),
     )
 }

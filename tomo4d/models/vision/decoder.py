@@ -4,11 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-
-def convolution(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)
-    )
+from tomo4d.models.vision.encoder import convolution
 
 
 def stretched(maps: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

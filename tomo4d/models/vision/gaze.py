@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 from tomo4d.kernels.vision.scores import auc_judd
-from tomo4d.models.vision.decoder import Decoder, Refinement, convolution, shrunk
-from tomo4d.models.vision.encoder import Encoder
+from tomo4d.models.vision.decoder import Decoder, Refinement, shrunk
+from tomo4d.models.vision.encoder import Encoder, convolution
 from tomo4d.models.vision.network import Outputs, VisionNetwork
 
 _WIDTH, _HIDDEN = 24, 100

@@ -23,12 +23,15 @@ class ViewLesson(Lesson):
         self, network: VisionNetwork, columns: list[np.ndarray], inputs: int, labels: Sequence[str]
     ) -> None:
         self._network, self._columns, self._inputs = network, columns, inputs
-        self.regime = Regime({"encoder": network.encoder_rate, "": network.rate})
-        _, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        self._chances = 1 / (len(counts) * counts[kinds])
+        self.regime = Regime(network.rates())
+        self._chances = even_chances(labels)
 
     def network(self) -> VisionNetwork:
         return self._network
+
+    @property
+    def targets(self) -> list[np.ndarray]:
+        return self._columns[self._inputs :]
 
     def _drawn(self, random: np.random.Generator, count: int) -> np.ndarray:
         return random.choice(len(self._chances), count, p=self._chances)
@@ -38,7 +41,7 @@ class ViewLesson(Lesson):
         return tuple(np.asarray(column[rows]) for column in self._columns)
 
     def _outputs(self, batch: Sequence[torch.Tensor]) -> tuple[Outputs, list[torch.Tensor]]:
-        tensors = list(map(_widened, batch))
+        tensors = list(map(widened, batch))
         given, targets = tensors[: self._inputs], tensors[self._inputs :]
         return self._network(*(given if given[1:] else self._network.encode(*given))), targets
 
@@ -55,7 +58,7 @@ class ViewLesson(Lesson):
     @torch.no_grad()
     def begin(self) -> None:
         rows, network = self._sample(), self._network
-        network.begin(*(_widened(network.tensor(c[rows])) for c in self._columns[self._inputs :]))
+        network.begin(*(widened(network.tensor(c[rows])) for c in self.targets))
 
     @torch.no_grad()
     def end(self) -> None:
@@ -68,7 +71,13 @@ class ViewLesson(Lesson):
         network.end(outputs, *map(torch.cat, zip(*(part[1] for part in parts), strict=True)))
 
 
-def _widened(stored: torch.Tensor) -> torch.Tensor:
+def even_chances(labels: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Of drawing each row, so that every label comes as often."""
+    _, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[kinds])
+
+
+def widened(stored: torch.Tensor) -> torch.Tensor:
     if stored.ndim == 4:
         return stored.to(torch.float32, memory_format=torch.channels_last)
     return stored.float() if stored.is_floating_point() else stored

@@ -16,6 +16,7 @@ Outputs = dict[str, torch.Tensor]
 
 class VisionNetwork(nn.Module):
     finest: ClassVar[int] = 4  # the stride of the finest features that it reads
+    coarsest: ClassVar[int | None] = None
     batch: ClassVar[int] = 16
     rate: ClassVar[float] = 4e-3
     encoder_rate: ClassVar[float] = 2e-4  # if it is fine-tuned
@@ -28,6 +29,9 @@ class VisionNetwork(nn.Module):
     def encode(self, planes: torch.Tensor) -> list[torch.Tensor]:
         """All that depends only on the encoder. `forward` takes it."""
         return [planes, *self.encoder(planes[:, :3], self.finest)]
+
+    def rates(self) -> dict[str, float]:
+        return {"encoder": self.rate if self.encoder.is_small else self.encoder_rate, "": self.rate}
 
     def loss(self, outputs: Outputs, *targets: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError

@@ -17,9 +17,13 @@ def numbered(count: int, seed: int) -> Iterator[tuple[str, np.random.Generator]]
     return ((f"{n:04}.png", np.random.default_rng([seed, n])) for n in range(count))
 
 
-def save_image(path: Path, values: np.ndarray) -> None:
+def as_picture(values: np.ndarray) -> Image.Image:
     """Colours or greys from 0 to 1, or a mask."""
-    write_picture(path, Image.fromarray((255 * values.clip(0, 1) + 0.5).astype(np.uint8)))
+    return Image.fromarray((255 * values.clip(0, 1) + 0.5).astype(np.uint8))
+
+
+def save_image(path: Path, values: np.ndarray) -> None:
+    write_picture(path, as_picture(values))
 
 
 def save_depth(path: Path, units: np.ndarray) -> None:

@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tomo4d.errors import InputError
 from tomo4d.io.vision.images import Frame
 from tomo4d.kernels.vision.opponents import FEATURES, opponent_maps, relevance_map
-from tomo4d.kernels.vision.scores import recalls
 from tomo4d.report.pictures import sheet
 from tomo4d.report.vision import as_map, bars, glowing
+from tomo4d.tasks.vision.classifying import Classifying
 from tomo4d.tasks.vision.gathering import Gathering, Item
-from tomo4d.tasks.vision.task import Prediction, Row, Task
+from tomo4d.tasks.vision.task import Prediction, Row
 from tomo4d.tasks.vision.views import Variation, resized
 
-MAX_CLASSES = 1000
 _PANEL = 256
 
 
-class Epu(Task):
+class Epu(Classifying):
     name = "epu"
 
     def __init__(self, settings: Any) -> None:
@@ -36,39 +34,8 @@ class Epu(Task):
     def _is_plain(self) -> bool:
         return self.card.architecture.options["plain"]
 
-    def _keep(self, found: Gathering, classes: Any, why: str) -> None:
-        def check(item: Item) -> dict[str, Any]:
-            if not item.label:
-                raise InputError(
-                    f"{item.path} has no class. Put each class in a folder of its own."
-                )
-            if item.label not in classes:
-                raise InputError(f"The class '{item.label}' {why}.")
-            return {}
-
-        found.attach(check)
-
-    def gather_lessons(self, found: Gathering) -> None:
-        least, counts = self.settings.least_images, Counter(item.label for item in found.items)
-        enough = {label for label, count in counts.items() if count >= least}
-        self._keep(found, enough, f"has fewer images than --least-images {least}")
-
-    def gather_truths(self, found: Gathering) -> None:
-        self._keep(
-            found, self.classes, f"is not one of the model's: {', '.join(self.classes[:20])}"
-        )
-
     def plan(self, found: Gathering) -> None:
-        names = sorted({item.label for item in found.items})
-        if not 2 <= len(names) <= MAX_CLASSES:
-            raise InputError(
-                f"It takes from 2 to {MAX_CLASSES} classes, each a folder with at least"
-                f" {self.settings.least_images} images. DATA has {len(names)}."
-            )
-        self.draft(names, classes=len(names), plain=self.settings.plain)
-
-    def shape_for(self, aspect: float) -> tuple[int, int]:
-        return super().shape_for(1)
+        self.draft(names := self.names(found), classes=len(names), plain=self.settings.plain)
 
     def prepared(self, planes: np.ndarray) -> np.ndarray:
         return planes if self._is_plain else opponent_maps(planes)
@@ -110,31 +77,13 @@ class Epu(Task):
 
     def score(self, item: Item, frame: Frame) -> list[Row]:
         outputs = self.outputs(item, frame)
-        row = {
-            "method": self.name,
-            "truth": item.label,
-            "answer": self.classified(outputs)["class"],
-        }
-        return [row | {"decided_by": self._explained(outputs).get("decided_by", "")}]
-
-    def summarise(self, rows: list[Row]) -> dict[str, dict[str, float]]:
-        commonest = Counter(row["truth"] for row in rows).most_common(1)[0][0]
-        guess = {"method": "commonest class", "answer": commonest, "decided_by": ""}
-        return super().summarise(rows + [row | guess for row in rows])
+        decider = self._explained(outputs).get("decided_by", "")
+        return [self.row(item, self.name, outputs["classes"]) | {"decided_by": decider}]
 
     def summary(self, rows: list[Row]) -> dict[str, float]:
-        truths, answers = (np.array([row[name] for row in rows]) for name in ("truth", "answer"))
-        each, deciders = recalls(truths, answers), Counter(row["decided_by"] for row in rows)
-        return {
-            "balanced_accuracy": float(np.mean(list(each.values()))),
-            "accuracy": float((truths == answers).mean()),
-            **{f"recall of {name}": share for name, share in each.items()},
-            **{
-                f"decided by {name}": deciders[name] / len(rows)
-                for name in FEATURES
-                if "" not in deciders
-            },
-        }
+        deciders = Counter(row.get("decided_by", "") for row in rows)
+        named = () if "" in deciders else FEATURES
+        return super().summary(rows) | {f"decided by {n}": deciders[n] / len(rows) for n in named}
 
 
 TASK = Epu

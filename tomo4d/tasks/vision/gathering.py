@@ -1,6 +1,7 @@
 """Putting each image together with the files and rows that belong to it, before any work."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -11,8 +12,9 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.vision.cameras import CAMERA_NAMES, camera_for, read_camera
 from tomo4d.io.vision.finding import DEPTH, MASK, Neighbours, find_files, pair_by_name
-from tomo4d.io.vision.images import IMAGES, VIDEOS, Frame, read_depth
+from tomo4d.io.vision.images import IMAGES, Frame, read_depth
 from tomo4d.io.vision.sheets import Sheet, read_sheet
+from tomo4d.io.vision.sources import Source, as_clips
 from tomo4d.kernels.vision.camera import Camera
 from tomo4d.settings.camera import CameraFile
 
@@ -31,9 +33,9 @@ def _taken(columns: Columns, rows: Any) -> Columns:
 
 @dataclass(frozen=True)
 class Item:
-    """An image or a video, and what goes with it."""
+    """An image or a clip, and what goes with it."""
 
-    path: Path
+    source: Source
     label: str = ""
     mask: Path | None = None
     depths: tuple[Path, ...] = ()  # one for each frame
@@ -41,8 +43,12 @@ class Item:
     rows: Columns = field(default_factory=dict)  # its part of a sheet
 
     @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
     def files(self) -> list[Path]:
-        return [self.path, *self.depths, *filter(None, [self.mask])]
+        return [*self.source.files, *self.depths, *filter(None, [self.mask])]
 
     def lens(self, frame: Frame) -> Camera:
         assert self.camera
@@ -69,6 +75,15 @@ class Item:
         return points, rows
 
 
+def usual_size(items: Sequence[Item]) -> np.ndarray:
+    """The median width and height of a few."""
+    sizes = []
+    for item in items[:: -(-len(items) // 15)]:
+        with suppress(InputError):
+            sizes.append(item.source.image().picture.size)
+    return np.median(sizes or [(1, 1)], axis=0)
+
+
 class Gathering:
     """An image that lacks something is set aside, with the reason. If all do, that is an error."""
 
@@ -77,7 +92,7 @@ class Gathering:
         self.skipped: dict[str, str] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self._read = {item.path for item in items}
+        self._read = {file for item in items for file in item.files}
         self._around = Neighbours()
 
     def attach(self, find: Callable[[Item], dict[str, Any]]) -> None:
@@ -91,8 +106,14 @@ class Gathering:
             raise InputError(next(iter(reasons.values())))
         self.items, self.skipped = kept, self.skipped | reasons
 
+    def clips(self) -> None:
+        """Join numbered images."""
+        self.items = [Item(source) for source in as_clips([item.source for item in self.items])]
+
     def refuse_inside(self, out: Path) -> None:
-        given = [getattr(self.settings, name, None) for name in ("model", "depth_model")]
+        given = [
+            getattr(self.settings, name, None) for name in ("model", "depth_model", "pretrained")
+        ]
         files = {*self._read, *(f for item in self.items for f in item.files)}
         files |= {Path(location).expanduser() for location in given if location}
         if inside := sorted(f for f in files if f.resolve().is_relative_to(out.resolve())):
@@ -162,18 +183,19 @@ class Gathering:
                 "--depth names the inputs themselves. Give the colour images as INPUT."
             )
         named = pair_by_name(images, maps)
-        is_video = images[0].suffix.lower() in VIDEOS
-        if len(images) == 1 and (is_video or len(maps) == 1):
+        if len(images) == 1 and (self.items[0].source.is_long or len(maps) == 1):
             return {images[0]: tuple(maps)}
         if not named and len(images) == len(maps):
             self.warnings.append("No depth map has an image's name, so they are paired in order.")
             named = dict(zip(images, maps, strict=True))
         return {image: (file,) for image, file in named.items()}
 
-    def masks(self) -> None:
+    def masks(self, optional: Callable[[Item], bool] = lambda item: False) -> None:
         def find(item: Item) -> dict[str, Any]:
-            if not (mask := self._around.companion(item.path, MASK)):
-                raise InputError(f"{item.path} has no mask. Give it the image's name, in masks/.")
+            if not (mask := self._around.companion(item.path, MASK)) and not optional(item):
+                raise InputError(
+                    f"{item.path} has no mask. Give it the image's name, in masks/ or gt/."
+                )
             return {"mask": mask}
 
         self.attach(find)
@@ -183,8 +205,19 @@ class Gathering:
 
     def sheet(self, names: Sequence[str], read: Callable[[Sheet], Columns]) -> None:
         """Give each image its rows of the columns that `read` takes from the sheet."""
+        rows_of = self.rows_in(names, read)
+        self.attach(lambda item: {"rows": rows_of(item)})
+
+    def rows_in(
+        self,
+        names: Sequence[str],
+        read: Callable[[Sheet], Columns],
+        option: str = "marks",
+        optional: bool = False,
+    ) -> Callable[[Item], Columns]:
+        """What gives an image's rows. Of an `optional` sheet, it may have none."""
         images = [item.path for item in self.items]
-        is_named = bool(getattr(self.settings, "marks", None))
+        is_named = bool(getattr(self.settings, option, None))
 
         @cache
         def parted(path: Path) -> dict[Path, Columns] | InputError:
@@ -202,14 +235,16 @@ class Gathering:
                 )
             return {image: _taken(columns, at) for image, at in rows.items()}
 
-        def find(item: Item) -> dict[str, Any]:
-            if isinstance(rows := parted(path := self._beside(item, "marks", names)), InputError):
+        def rows_of(item: Item) -> Columns:
+            if optional and not (is_named or self._around.nearest(item.path, names)):
+                return {}
+            if isinstance(rows := parted(path := self._beside(item, option, names)), InputError):
                 raise rows.with_traceback(None)
-            if item.path not in rows:
+            if item.path not in rows and not optional:
                 raise InputError(f"{path} has no row for {item.path}.")
-            return {"rows": rows[item.path]}
+            return rows.get(item.path, {})
 
-        self.attach(find)
+        return rows_of
 
 
 def points(sheet: Sheet, x: str, y: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.tables import write_table
-from tomo4d.io.vision.images import Frame, read_image
+from tomo4d.io.vision.images import Frame
 from tomo4d.io.vision.sheets import Sheet
 from tomo4d.kernels.vision import fixations, scores
 from tomo4d.kernels.vision.saliency import centre_prior
@@ -97,7 +97,7 @@ class Gaze(Task):
 
     def fit(self, school: "School") -> Any:
         raw = replace(school.share, items=[i for i in school.share.items if "time_ms" in i.rows])
-        found = raw.each(lambda item: self._from_raw(item, read_image(item.path)), part=0)
+        found = raw.each(lambda item: self._from_raw(item, item.source.image()), part=0)
         if rows := [row for _, rows in found for row in rows]:
             write_table(school.out / "fixations.csv", rows)
         return super().fit(school)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.io.vision.images import Frame, read_image
+from tomo4d.io.vision.images import Frame
 from tomo4d.io.vision.sheets import Sheet
 from tomo4d.kernels.vision import metrology
 from tomo4d.report.vision import annotated
@@ -93,7 +93,7 @@ class Measure(Task):
         return _Objects(marks, rays, poses, rows)
 
     def fit(self, school: "School") -> Any:
-        read = [own for _, own in school.each(lambda i: self._objects(i, read_image(i.path)))]
+        read = [own for _, own in school.each(lambda i: self._objects(i, i.source.image()))]
         parts = zip(*((own.rays, own.poses, own.rows["truths"]) for own in read), strict=True)
         rays, poses, truths = map(np.concatenate, parts)
         known = np.flatnonzero(np.isfinite(truths).any(axis=1))

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import write_json
+from tomo4d.io.files import read_json, write_json
+from tomo4d.io.tables import write_table
 from tomo4d.io.vision.finding import output_names
-from tomo4d.io.vision.images import read_frames, write_picture
-from tomo4d.settings.base import span
+from tomo4d.io.vision.flow import write_flow
+from tomo4d.io.vision.images import write_picture
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.vision.gathering import Item
 from tomo4d.tasks.vision.run import Share, VisionRun
-from tomo4d.tasks.vision.task import Prediction
+from tomo4d.tasks.vision.task import Prediction, filled
 
 FORMAT = {"format": "tomo4d-prediction", "format_version": 1}
+_NOT_TABULATED = {*FORMAT, "task", "width", "height"}
 
 
 def predict(run: VisionRun) -> None:
@@ -30,9 +32,24 @@ def predict(run: VisionRun) -> None:
         return partial(_block, share, {i.path: run.out / names[i.path] for i in share.items})
 
     results = run.compute("predict", run.parts(), work)
+    _tabulate(run, [names[path] for path in paths if str(path) not in run.manifest["skipped"]])
     run.manifest["first_picture"] = next(r["picture"] for r in results if r["picture"])
     for warning in list(dict.fromkeys(w for result in results for w in result["warnings"]))[:5]:
         run.warn(warning)
+
+
+def _tabulate(run: VisionRun, names: list[str]) -> None:
+    """The single numbers and words of every JSON file, with a row for each frame."""
+    rows = [
+        {
+            name: value
+            for name, value in (content | frame).items()
+            if name not in _NOT_TABULATED and not isinstance(value, list | dict)
+        }
+        for content in (read_json(run.out / f"{name}.json") for name in names)
+        for frame in content.get("frames", [{}])
+    ]
+    write_table(run.out / "predictions.csv", filled(rows))
 
 
 def _block(share: Share, stems: dict[Path, Path]) -> Done:
@@ -48,15 +65,19 @@ def _block(share: Share, stems: dict[Path, Path]) -> Done:
 
 def _pictures(stem: Path, prediction: Prediction) -> list[Path]:
     endings = {".overlay.jpg": prediction.overlay, ".png": prediction.picture}
-    return [write_picture(Path(f"{stem}{end}"), shown) for end, shown in endings.items() if shown]
+    endings |= {f".{name}.png": shown for name, shown in prediction.maps}
+    files = [write_picture(Path(f"{stem}{end}"), shown) for end, shown in endings.items() if shown]
+    if prediction.flow is not None:
+        files.append(write_flow(Path(f"{stem}.flo"), prediction.flow))
+    return files
 
 
 def _write(share: Share, item: Item, stem: Path, warnings: dict[str, None]) -> list[Path]:
     """A video gets its first frame's pictures, one JSON file, and a folder with every frame's."""
     task, files = share.task, list[Path]()
-    chosen = span(task.settings.frames or ":", stepped=True)
     content: dict[str, Any] = FORMAT | {"task": task.name, "input": str(item.path)}
-    for frame in read_frames(item.path, chosen):
+    content |= item.source.facts
+    for frame in task.frames(item):
         share.permit.check()
         prediction = task.predict(item, frame)
         if warning := prediction.facts.get("warning"):

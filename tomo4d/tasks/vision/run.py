@@ -7,7 +7,6 @@ from typing import Any
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest
-from tomo4d.io.vision.images import VIDEOS
 from tomo4d.kernels.arrays import batches
 from tomo4d.tasks.blocks import Block, Done, Permit
 from tomo4d.tasks.run import Work
@@ -15,7 +14,6 @@ from tomo4d.tasks.vision.gathering import Gathering, Item
 from tomo4d.tasks.vision.task import Task
 
 BLOCK_MEMORY = 512 << 20
-_BLOCK_IMAGES = 64
 _MOST_WARNINGS = 20
 
 
@@ -42,7 +40,7 @@ class Share:
 
 def _item_key(item: Item) -> str:
     files = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in item.files]
-    return digest(files, item.label, item.camera and item.camera.model_dump(), item.rows)
+    return digest(item.path, files, item.label, item.camera and item.camera.model_dump(), item.rows)
 
 
 @dataclass(kw_only=True)
@@ -58,9 +56,9 @@ class VisionRun(Work[Any]):
 
     def parts(self) -> list[list[Item]]:
         """A video is a block of its own."""
-        videos = [[item] for item in self.found.items if item.path.suffix.lower() in VIDEOS]
-        images = [item for item in self.found.items if item.path.suffix.lower() not in VIDEOS]
-        return [images[part] for part in batches(len(images), _BLOCK_IMAGES)] + videos
+        videos = [[item] for item in self.found.items if item.source.is_long]
+        images = [item for item in self.found.items if not item.source.is_long]
+        return [images[part] for part in batches(len(images), self.task.block_images)] + videos
 
     def compute(
         self, stage: str, parts: list[list[Item]], work: Callable[[Share], Callable[[], Done]]

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -15,7 +15,7 @@ from tomo4d.cluster.executor import require_extra
 from tomo4d.io import model_card
 from tomo4d.io.files import digest
 from tomo4d.io.model_card import VisionCard
-from tomo4d.io.vision.encoders import find_encoder
+from tomo4d.io.vision.encoders import SMALL, find_encoder
 from tomo4d.io.vision.finding import plain_path
 from tomo4d.io.vision.images import Frame
 from tomo4d.tasks.vision.gathering import Gathering, Item
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]  # of scores: `method`, and the task's own columns
 _NOT_RESULTS = {"data", "inputs", "out", "device", "engine", "cluster", "site", "scratch"}
-_PATHS = {"model", "encoder", "depth_model", "camera", "marks", "depth"}
+_PATHS = {"model", "encoder", "depth_model", "pretrained", "camera", "marks", "depth", "questions"}
+_PIXEL_BYTES = 32  # of a view with its targets, plain or encoded
 _loaded: dict[tuple[str, str], Any] = {}
 _loading = threading.Lock()
 
@@ -35,6 +36,14 @@ class Prediction(NamedTuple):
     picture: Image.Image  # the full-size map, where the task has one
     facts: dict[str, Any]
     overlay: Image.Image | None = None
+    maps: tuple[tuple[str, Image.Image], ...] = ()  # further ones, by name
+    flow: np.ndarray | None = None
+
+
+def filled(rows: list[Row]) -> list[Row]:
+    """Each with every column."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [{name: row.get(name) for name in names} for row in rows]
 
 
 class Task(ABC):
@@ -42,6 +51,10 @@ class Task(ABC):
 
     name: ClassVar[str]
     version: ClassVar[int] = 1  # Raise it whenever results change.
+    learns_from_videos: ClassVar[bool] = False
+    block_images: ClassVar[int] = 64
+    result_bytes: ClassVar[int] = 200_000  # of each of a prediction's files, roughly
+    modules: ClassVar[tuple[str, ...]] = ()  # of the `vision` extra, besides an encoder's
     variation = Variation()
 
     def __init__(self, settings: Any) -> None:
@@ -50,8 +63,10 @@ class Task(ABC):
         self.folder = model_card.model_folder(model) if model else None
         self._card = self.folder and model_card.read_vision_card(self.folder, self.model_task())
         self.encoder_folder: Path | None = None
-        if hasattr(settings, "encoder") or (self._card and self._card.architecture.encoder):
-            require_extra("timm", "vision", f"`tomo4d vision {self.name}`")
+        saved = self._card and self._card.architecture.encoder
+        encoder = saved.architecture if saved else getattr(settings, "encoder", SMALL)
+        for module in self.modules + ("timm",) * (encoder != SMALL):
+            require_extra(module, "vision", f"`tomo4d vision {self.name}`")
         self._weights = model_card.weights_digest(self.folder) if self.folder else ""
 
     def model_task(self) -> str:
@@ -121,7 +136,9 @@ class Task(ABC):
         from tomo4d.models.vision.encoder import Encoder
 
         described = shape.encoder.model_dump(exclude={"source", "fingerprint"})
-        return self.network_class()(Encoder(**described, pretrained=pretrained), **shape.options)
+        kind = self.network_class()
+        encoder = Encoder(**described, pretrained=pretrained, coarsest=kind.coarsest)
+        return kind(encoder, **shape.options)
 
     @property
     def network(self) -> Any:
@@ -164,9 +181,25 @@ class Task(ABC):
         """What the network's loss takes: maps as (channel, *shape), and single numbers."""
         raise NotImplementedError
 
+    def examples(self, item: Item, shape: tuple[int, int], most: int) -> list[list[np.ndarray]]:
+        """The planes and targets of each. A clip may give up to `most`."""
+        frame = item.source.image()
+        return [[self.planes(item, frame, shape), *self.targets(item, frame, shape)]]
+
+    def view(self, arrays: list[np.ndarray], number: int, seed: list[int]) -> list[np.ndarray]:
+        return self.variation.view(arrays, number, seed)
+
+    def scratch_bytes(self, images: int) -> int:
+        views = max(2 * images, min(16 * images, 4000))
+        return views * getattr(self.settings, "size", 0) ** 2 * _PIXEL_BYTES
+
     def fit(self, school: "School") -> Any:
         """The trained network."""
         return school.train(lambda: self.untrained(self.encoder_folder))
+
+    def frames(self, item: Item) -> Iterator[Frame]:
+        """Those that get a prediction."""
+        return item.source.frames()
 
     @abstractmethod
     def predict(self, item: Item, frame: Frame) -> Prediction: ...
@@ -174,6 +207,10 @@ class Task(ABC):
     @abstractmethod
     def score(self, item: Item, frame: Frame) -> list[Row]:
         """Rows for the task's method first, and then for its baselines."""
+
+    def with_baselines(self, rows: list[Row]) -> list[Row]:
+        """For a baseline that depends on all the images."""
+        return rows
 
     def summarise(self, rows: list[Row]) -> dict[str, dict[str, float]]:
         methods = defaultdict(list)

@@ -37,12 +37,13 @@ class Variation(NamedTuple):
     """The views of each image: itself, its mirror image, and then those that a task allows."""
 
     most: int = 2
+    least: int = 2
     turns: bool = False  # Up and down mean nothing.
     zooms: tuple[float, float] | None = None
     in_all: int = 1000  # Many images get fewer views each.
 
     def count(self, images: int) -> int:
-        return int(np.clip(self.in_all // images, 2, self.most))
+        return int(np.clip(self.in_all // images, self.least, self.most))
 
     def view(self, arrays: list[np.ndarray], number: int, seed: list[int]) -> list[np.ndarray]:
         """Every array that has (channel, row, column) is varied alike."""

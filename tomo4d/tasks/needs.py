@@ -28,7 +28,7 @@ _PYRAMID = 8 / 7
 # Bytes of a voxel. Whole numbers are compressed, so theirs are generous guesses.
 _FLOAT, _LABEL, _CONFIDENCE = 4, 1 / 16, 1 / 4
 _LABELLING_BYTES = 24  # of memory, for each voxel of a slab
-_TRIANGLE_BYTES, _MESH_TRIANGLES = 62, MeshOptions.model_fields["triangles"].default
+_TRIANGLE_BYTES, _MESHING = 62, MeshOptions()
 _SUMMARY_FILES = 13  # of a time point: meshes, object maps and their records
 PROGRAM_BYTES = 2 << 30  # Python, Numba, torch and the plans
 _TRAINING_BYTES = 4 << 30
@@ -67,7 +67,8 @@ def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> 
     trains = isinstance(settings, TrainingSettings) and not getattr(settings, "model", None)
     # As for four classes that together have twice the area of the volume's box.
     box_area = 2 * (shape[1] * (shape[2] + shape[3]) + shape[2] * shape[3])
-    meshes = refines * shape[0] * _TRIANGLE_BYTES * min(4 * box_area, 4 * _MESH_TRIANGLES)
+    triangles = 4 * min(box_area / _MESHING.reduce, _MESHING.triangles)
+    meshes = refines * shape[0] * _TRIANGLE_BYTES * triangles
     return Needs(
         disk=int(math.prod(shape) * sum(size * share for size, share, _ in images) + meshes),
         files=shape[0] * -(-shape[1] // depth) * (sum(count for *_, count in images) + records)

@@ -20,6 +20,7 @@ from tests.scans import manifest, said
 from tomo4d.cli.program import cli
 from tomo4d.io.tables import read_table
 from tomo4d.io.volumes import open_volumes
+from tomo4d.jobs.evaluation import as_table
 from tomo4d.simulate.pin import Pin
 from tomo4d.simulate.sample import State
 
@@ -178,6 +179,7 @@ def test_a_sample_that_is_new_at_every_time_point_is_left_alone(tmp_path):
     )
     assert np.array_equal(refined(tmp_path, noise > 0).refined, noise > 0)
     assert "changes too much" in said(tmp_path / "out")
+    assert "refinement follows" not in said(tmp_path / "out")
 
 
 def test_one_time_point_and_given_confidences(tmp_path):
@@ -197,6 +199,28 @@ def test_evaluate_counts_overlaps_on_labelled_slices_only(tmp_path):
     assert scores["given"]["iou"] == pytest.approx({"class 0": 1 / 2, "class 5": 2 / 3})
     assert scores["given"]["dice"]["class 5"] == pytest.approx(4 / 5)
     assert [row["changed_right"] for row in scores.values()] == [0, 1]
+
+
+def test_evaluate_notices_other_label_values_and_pairs_them_on_request(tmp_path, caplog):
+    truth = saved(tmp_path / "truth.npy", np.uint8([[[0, 0, 0, 1, 1, 1, 1, 2]]]))
+    found = saved(tmp_path / "found.npy", np.uint8([[[3, 3, 3, 2, 2, 2, 0, 1]]]))
+    before = saved(tmp_path / "before.npy", np.uint8([[[0, 0, 0, 0, 0, 0, 0, 2]]]))
+    assert tomo4d.evaluate(truth, truth)["given"]["mean_iou"] == 1
+    assert not caplog.text
+    scores = tomo4d.evaluate(found, truth, baseline=before)
+    assert scores["given"]["mean_iou"] == 0
+    assert "0 as 3, 1 as 2, 2 as 1, 3 as 0. Add --match" in caplog.text
+    assert "class 2 IoU  class 3 IoU  wrong voxels" in as_table(scores)
+    copied, given = tomo4d.evaluate(found, truth, baseline=before, match=True).values()
+    assert given["iou"] == {"class 0": 1, "class 1": 3 / 4, "class 2": 1, "class 3": 0}
+    assert (given["changed_right"], copied["wrong_voxels"]) == (3 / 4, 4)
+
+
+def test_matched_classes_keep_their_names(pin, labelled, tmp_path):
+    truth = tifffile.imread(pin / "true_labels.tif")
+    plain = tomo4d.evaluate(labelled, saved(tmp_path / "a.npy", truth))
+    turned = tomo4d.evaluate(labelled, saved(tmp_path / "b.npy", 9 - truth), match=True)
+    assert turned["refined in time"]["iou"] == plain["refined in time"]["iou"]
 
 
 def test_evaluate_gives_the_psnr_of_floats(tmp_path):

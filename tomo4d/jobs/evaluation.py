@@ -1,11 +1,13 @@
 """`evaluate`: labels or volumes against the truth, a few slices at a time."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from tomo4d.errors import InputError
 from tomo4d.io.labels import count_labels
@@ -20,6 +22,7 @@ from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
 from tomo4d.tasks.choices import frame_index
 
+log = logging.getLogger("tomo4d")
 Scores = dict[str, dict[str, Any]]
 _READ_VOXELS = 1 << 22
 _BASELINE = "copying the baseline"
@@ -46,10 +49,12 @@ def evaluate_job(settings: EvaluateSettings) -> Scores:
             name: _errors(found, truth, candidates.get(_BASELINE))
             for name, found in candidates.items()
         }
-    return {
-        name: _overlaps(found, truth, candidates.get(_BASELINE), settings.unlabelled, names)
+    tallies = {
+        name: _tally(found, truth, candidates.get(_BASELINE), settings.unlabelled)
         for name, found in candidates.items()
     }
+    tallies, names = _in_true_values(tallies, names, settings.match)
+    return {name: _overlaps(tally, names) for name, tally in tallies.items()}
 
 
 def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume]], dict[str, str]]:
@@ -114,12 +119,29 @@ def _errors(
     return {"psnr_db": psnr, "rms": whole, "rms_changed": part if counts[1] else None}
 
 
-def _overlaps(
-    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None, ignored: int | None,
-    names: dict[str, str],
-) -> dict[str, Any]:  # fmt: skip
-    pairs: Counter[tuple[int, int]] = Counter()
-    right = moved = slices = 0
+class _Tally(NamedTuple):
+    """Voxels by (true value, given value): all, and those where the truth is not the baseline."""
+
+    pairs: Counter[tuple[int, int]]
+    changed: Counter[tuple[int, int]]
+    slices: int
+
+    def renumbered(self, new: dict[int, int]) -> "_Tally":
+        pairs, changed = (
+            Counter({(true, new.get(given, given)): n for (true, given), n in counts.items()})
+            for counts in (self.pairs, self.changed)
+        )
+        return _Tally(pairs, changed, self.slices)
+
+    @property
+    def wrong(self) -> int:
+        return sum(n for (true, given), n in self.pairs.items() if true != given)
+
+
+def _tally(
+    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None, ignored: int | None
+) -> _Tally:
+    pairs, moved, slices = Counter[tuple[int, int]](), Counter[tuple[int, int]](), 0
     for labels, true, changed in _slabs(found, truth, baseline):
         painted = true.any(axis=(1, 2), keepdims=True)
         known = painted & (true != ignored)
@@ -127,14 +149,45 @@ def _overlaps(
         if not true.size:
             continue
         values = sorted({*count_labels(labels, found[0].path), *count_labels(true, truth[0].path)})
-        counts = confusion(
-            np.searchsorted(values, true), np.searchsorted(values, labels), len(values)
-        )
-        pairs.update({(values[i], values[j]): int(n) for (i, j), n in np.ndenumerate(counts) if n})
-        right, moved = right + int((labels == true)[changed].sum()), moved + int(changed.sum())
+        true, labels = np.searchsorted(values, true), np.searchsorted(values, labels)
+        for total, where in (pairs, slice(None)), (moved, changed):
+            counts = confusion(true[where], labels[where], len(values))
+            total.update(
+                {(values[i], values[j]): int(n) for (i, j), n in np.ndenumerate(counts) if n}
+            )
         slices += int(painted.sum())
     if not pairs:
         raise InputError(f"{truth[0].path} has no labelled voxels.")
+    return _Tally(pairs, moved, slices)
+
+
+def _true_values(tallies: list[_Tally]) -> dict[int, int]:
+    """The true value that each given one stands for. One with no partner gets an unused value."""
+    pairs = sum((tally.pairs for tally in tallies), Counter())
+    true, given = (sorted(set(side)) for side in zip(*pairs, strict=True))
+    true += range(true[-1] + 1, true[-1] + 1 + len(given) - len(true))
+    rows, columns = linear_sum_assignment([[pairs[t, g] for t in true] for g in given], True)
+    return {given[row]: true[column] for row, column in zip(rows, columns, strict=True)}
+
+
+def _in_true_values(
+    tallies: dict[str, _Tally], names: dict[str, str], match: bool
+) -> tuple[dict[str, _Tally], dict[str, str]]:
+    own = {name: tally for name, tally in tallies.items() if name != _BASELINE}
+    new = _true_values(list(own.values()))
+    matched = {name: tally.renumbered(new) for name, tally in own.items()}
+    pairing = ", ".join(f"{given} as {true}" for given, true in new.items())
+    if match:
+        log.info("The labels are scored with %s.", pairing)
+        return tallies | matched, {str(new[g]): names[str(g)] for g in new if str(g) in names}
+    if all(2 * matched[name].wrong < tally.wrong for name, tally in own.items()):
+        log.warning("The labels fit the truth far better with %s. Add --match for that.", pairing)
+    return tallies, names
+
+
+def _overlaps(tally: _Tally, names: dict[str, str]) -> dict[str, Any]:
+    pairs, moved = tally.pairs, tally.changed.total()
+    right = sum(n for (true, given), n in tally.changed.items() if true == given)
     values = sorted({value for pair in pairs for value in pair})
     counts = np.array([[pairs[true, given] for given in values] for true in values])
     iou = dict(
@@ -150,13 +203,14 @@ def _overlaps(
         "dice": {name: 2 * value / (1 + value) for name, value in iou.items()},
         "wrong_voxels": wrong_voxels(counts),
         "changed_right": right / moved if moved else None,
-        "slices": slices,
+        "slices": tally.slices,
     }
 
 
 def as_table(scores: Scores) -> str:
     rows = {name: _cells(row) for name, row in scores.items()}
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    columns.sort(key=lambda column: not column.endswith("IoU"))  # A later row may add a class.
     lines = [
         ["", *columns],
         *([name, *(row.get(c, "") for c in columns)] for name, row in rows.items()),

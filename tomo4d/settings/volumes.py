@@ -63,3 +63,6 @@ class EvaluateSettings(Settings):
         None, ge=0, description="The time point that a single true volume belongs to."
     )
     unlabelled: int | None = Field(None, description="A true value to ignore.")
+    match: bool = Field(
+        False, description="The labels have other values than the truth: pair them by overlap."
+    )

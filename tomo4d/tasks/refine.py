@@ -106,9 +106,8 @@ def refine(run: Labelled) -> None:
         "refined_voxels": sum(result["changed"] for result in results),
     }
     if shifts.any():
-        run.note(
-            f"The sample drifts by {shifts[-1].tolist()} voxels (z, y, x); refinement follows it."
-        )
+        followed_by = "; refinement follows it" if tables else ""
+        run.note(f"The sample drifts by {shifts[-1].tolist()} voxels (z, y, x){followed_by}.")
 
 
 def _tables(run: Labelled, followed: _Followed, key: str) -> hmm.Hmm | None:

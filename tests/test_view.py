@@ -1,6 +1,8 @@
 """napari's model of a window, which needs no Qt."""
 
 import shlex
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,6 +125,15 @@ def test_what_is_missing_is_named(labelled, monkeypatch):
     for name in "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM":
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(tomo4d.InputError, match="no display"):
+        tomo4d.view(labelled)
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    monkeypatch.setitem(sys.modules, "napari.qt", None)
+    with pytest.raises(tomo4d.InputError, match=r'cannot start Qt .* pip install "\.\[view\]"'):
+        tomo4d.view(labelled)
+    no_context = SimpleNamespace(QOpenGLContext=lambda: SimpleNamespace(create=lambda: False))
+    monkeypatch.setitem(sys.modules, "napari.qt", SimpleNamespace(get_qapp=lambda: None))
+    monkeypatch.setitem(sys.modules, "qtpy.QtGui", no_context)
+    with pytest.raises(tomo4d.InputError, match="no OpenGL"):
         tomo4d.view(labelled)
     monkeypatch.setattr(executor, "find_spec", lambda name: None)
     with pytest.raises(tomo4d.InputError, match=r'pip install "\.\[view\]"'):

@@ -38,21 +38,10 @@ def view(out: str | Path, **settings: Any) -> Any:
 
 def view_job(settings: ViewSettings) -> Any:
     scene = Scene(settings)
-    require_extra("napari", "view", "`tomo4d view`")
-    screens = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
-    if sys.platform == "linux" and not any(map(os.environ.get, screens)):  # Qt would abort.
-        raise InputError(
-            "There is no display to open napari on. Use `ssh -X` or a remote desktop, or look at"
-            f" {scene.root / 'report.html'}."
-        )
+    _require_window(scene.root / "report.html")
     import napari
 
-    try:
-        viewer = napari.Viewer(title=f"tomo4d: {scene.root.name}")
-    except ImportError as error:
-        raise InputError(
-            f'napari cannot start Qt ({error}). In a clone of tomo4d: pip install ".[view]"'
-        ) from None
+    viewer = napari.Viewer(title=f"tomo4d: {scene.root.name}")
     try:
         scene.fill(viewer)
     except BaseException:
@@ -60,6 +49,30 @@ def view_job(settings: ViewSettings) -> Any:
         raise
     napari.run()
     return viewer
+
+
+def _require_window(report: Path) -> None:
+    """napari makes a viewer without Qt or OpenGL, and fails only when it is used."""
+    require_extra("napari", "view", "`tomo4d view`")
+    screens = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
+    if sys.platform == "linux" and not any(map(os.environ.get, screens)):  # Qt would abort.
+        raise InputError(
+            "There is no display to open napari on. Use `ssh -X` or a remote desktop, or look at"
+            f" {report}."
+        )
+    try:
+        qt, gui = import_module("napari.qt"), import_module("qtpy.QtGui")
+    except ImportError as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f'napari cannot start Qt ({cause}). In a clone of tomo4d: pip install ".[view]"'
+        ) from None
+    qt.get_qapp()
+    if not gui.QOpenGLContext().create():
+        raise InputError(
+            "This display has no OpenGL, which napari needs. Use a remote desktop, or look at"
+            f" {report}."
+        )
 
 
 def _colormap(values: Iterable[int]) -> dict[int | None, Any]:

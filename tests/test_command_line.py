@@ -72,7 +72,14 @@ def test_help_and_kernels_import_nothing_heavy():
         ("reconstruct s.nxs -o out --cluster lokal", "HOST:PORT"),
         ("reconstruct s.nxs -o out --cluster slurm --engine ray", "starts Dask workers"),
         ("submit reconstruct s.nxs -o out --site typo.yaml", "In the site file typo.yaml"),
+        ("submit surface s.ply -o x.ply", "x --formats ply"),
+        ("surface s.ply -o x.gltf", "cannot be saved as .gltf"),
+        ("submit segment small.npy -o out --classes 2 --class-names a,b,c", "3 names for 2"),
         ("status full", "holds no run"),
+        ("export full", "holds no run"),
+        ("status out", "out does not exist"),
+        ("view out", "out does not exist"),
+        ("run -o out --classes 2", "out holds no `reconstruct` to continue"),
         ("run s.nxs -o out", "--labels VOLUME"),
         ("run s.nxs -o out --labels small.npy", "--reference"),
         (
@@ -105,6 +112,57 @@ def test_bad_input_gets_one_message_and_changes_nothing(command, tmp_path, line,
     assert (code, text.count("Error:")) == (2, 1)
     assert message in text
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "reconstruct s.nxs -o out --prefect",
+        "submit reconstruct s.nxs -o out --dry-run",
+        "serve",
+        "watch . -o out --idle 0",
+    ],
+)
+@pytest.mark.parametrize(("option", "extra"), [("--engine", "ray"), ("--cluster", "slurm")])
+def test_a_missing_extra_is_named_before_anything_starts(
+    command, monkeypatch, tmp_path, line, option, extra
+):
+    monkeypatch.setattr("tomo4d.cluster.executor.find_spec", lambda name: None)
+    scan = write_nxtomo(tmp_path / "s.nxs")
+    code, text = command(f"{line} {option} {extra}")
+    assert (code, text.count("\n")) == (2, 1)
+    assert f'pip install ".[{extra}]"' in text
+    assert list(tmp_path.iterdir()) == [scan]
+
+
+def test_help_cuts_no_summary_short(command):
+    for line in "--help", "submit --help":
+        listed = " ".join(command(line)[1].split("Commands:")[1].split())
+        assert "consistent in time, and curves." in listed
+        assert "..." not in listed
+
+
+def test_an_out_of_other_work_is_refused_before_it_is_queued_or_continued(command, tmp_path):
+    write_nxtomo(tmp_path / "s.nxs")
+    np.save(tmp_path / "labels.npy", np.arange(128).reshape(2, 8, 8) // 64)
+    assert command("reconstruct s.nxs -o out")[0] == command("refine labels.npy -o refined")[0] == 0
+    for line, message in {
+        "submit reconstruct s.nxs -o out --bin 2 --dry-run": "made with other --rows",
+        "submit refine labels.npy -o out --dry-run": "holds the results of `reconstruct`",
+        "run -o refined --classes 2": "holds the results of `refine`",
+    }.items():
+        code, text = command(line)
+        assert (code, message in text) == (2, True), text
+    assert command("submit reconstruct s.nxs -o out --dry-run")[0] == 0
+    assert command("mesh refined")[1].endswith(f"Wrote {tmp_path / 'refined/meshes'}\n")
+    assert f"Wrote {tmp_path / 'refined/tables'}. Open" in command("measure refined")[1]
+
+
+def test_inspect_points_out_a_reference_among_the_time_points(command, pin):
+    text = command(f"inspect {pin / 'series.nxs'} {pin / 'reference.nxs'}")[1]
+    assert "7 time points of 24 to 192 projections" in text
+    assert "reference.nxs has far more projections" in text
+    assert "3.5 MB in all" in text
 
 
 def test_options_win_over_the_file_and_negative_angles_parse(command, tmp_path):
@@ -205,8 +263,11 @@ def test_an_interrupted_run_resumes_to_the_same_result(pin, labelled, tmp_path, 
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         next(said for said in process.stderr if said.startswith("reconstruct:"))
         process.send_signal(how)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode != 0
+        last = process.stderr.read()
+    assert "Traceback" not in last
+    if how == signal.SIGINT:
+        assert last.endswith("Interrupted. Repeat the command to continue.\n")
+    assert process.returncode == (1 if how == signal.SIGINT else -how)
     assert not manifest(tmp_path)["complete"]
     tomo4d.run(**settings)
     assert manifest(tmp_path)["timings"]["reconstruct"]["reused"] == 6

@@ -94,7 +94,7 @@ def test_the_estimate_covers_what_a_run_writes_and_every_job_has_one(pin, labell
     train, segment, refine = (
         prepared(name, **given, **settings).needs.disk
         for name, settings in [
-            ("train", {"labels": pin / "labels.tif"}),
+            ("train", {"labels": pin / "labels.tif", "labels_frame": 5}),
             ("segment", {"model": labelled / "model"}),
             ("refine", {}),
         ]

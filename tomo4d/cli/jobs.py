@@ -37,17 +37,24 @@ def job_named(name: str) -> Job:
 
 @contextmanager
 def runner(name: str, prefect: bool | None) -> Iterator[Callable[[Any], Any]]:
-    if prefect or (prefect is None and os.environ.get("PREFECT_API_URL")):
-        from tomo4d.flows.server import prefect_api
+    try:
+        if prefect or (prefect is None and os.environ.get("PREFECT_API_URL")):
+            from tomo4d.flows.server import prefect_api
 
-        with prefect_api():
-            flows = import_module(f"tomo4d.flows.{'tomography' if name in JOBS else 'vision'}")
-            yield flows.FLOWS[name]
-    else:
-        yield job_named(name).start
+            with prefect_api():
+                flows = import_module(f"tomo4d.flows.{'tomography' if name in JOBS else 'vision'}")
+                yield flows.FLOWS[name]
+        else:
+            yield job_named(name).start
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted. Repeat the command to continue.", err=True)
+        raise click.exceptions.Exit(1) from None
 
 
 def carry_out(job: Job, settings: Any, prefect: bool | None, as_json: bool | None = None) -> None:
+    from tomo4d.cluster.workers import require_engine
+
+    require_engine(settings)  # before a temporary server is started
     with runner(job.name, prefect) as start:
         result = start(settings)
     if isinstance(result, Path):

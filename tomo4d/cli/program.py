@@ -12,11 +12,17 @@ import tomo4d
 from tomo4d.cli import commands, facility, jobs, vision
 from tomo4d.errors import InputError, RunError
 
+_COMMANDS = [*commands.COMMANDS, *jobs.COMMANDS, *facility.COMMANDS, *vision.COMMANDS]
+for _command in *_COMMANDS, *facility.submit.commands.values():
+    # Left to itself, click cuts a summary off at the end of the line.
+    _command.short_help = _command.get_short_help_str(limit=200)
+
 cli = click.version_option(tomo4d.__version__, prog_name="tomo4d")(
     click.Group(
         "tomo4d",
-        [*commands.COMMANDS, *jobs.COMMANDS, *facility.COMMANDS, *vision.COMMANDS],
+        _COMMANDS,
         help=tomo4d.__doc__,
+        epilog="Try `tomo4d demo`. The usual order is inspect, reconstruct, view, run.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
 )

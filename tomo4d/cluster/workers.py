@@ -28,8 +28,17 @@ class Resources(NamedTuple):
     description: str
 
 
+def require_engine(settings: ComputeSettings) -> None:
+    """Also for commands that start workers only later: after a queue, a request or a scan."""
+    if settings.engine == "ray":
+        require_extra("ray", "ray", "--engine ray")
+    if settings.cluster == "slurm":
+        require_extra("dask_jobqueue", "slurm", "--cluster slurm")
+
+
 class Workers:
     def __init__(self, settings: ComputeSettings) -> None:
+        require_engine(settings)
         self._settings = settings
         self._blas: threadpool_limits | None = None
         self._own: Executor | None = None
@@ -50,12 +59,10 @@ class Workers:
     def _start(self) -> Executor:
         settings = self._settings
         if settings.engine == "ray":
-            require_extra("ray", "ray", "--engine ray")
             from tomo4d.cluster.ray_executor import RayExecutor
 
             return RayExecutor(settings.cluster, settings.device)
         if settings.cluster == "slurm":
-            require_extra("dask_jobqueue", "slurm", "--cluster slurm")
             from tomo4d.cluster.slurm_executor import SlurmExecutor
 
             return SlurmExecutor(read_site(settings.site))

@@ -52,10 +52,16 @@ class Workspace:
             refuse_if_occupied(self.root)
         return {}
 
+    def require_run(self) -> None:
+        """A run that was queued, or stopped early, has no run.json yet."""
+        if not self.root.exists():
+            raise InputError(f"{self.root} does not exist.")
+        if not self.private.is_dir() and not (self.root / "run.json").is_file():
+            raise InputError(f"{self.root} holds no run. Name the folder that was given as -o.")
+
     def finished_run(self) -> dict[str, Any]:
         """The run.json of an OUT whose images can be read."""
-        if not (self.root / "run.json").is_file():
-            raise InputError(f"{self.root} is not the OUT of a run: it has no run.json.")
+        self.require_run()
         if not (content := self.manifest()).get("complete"):
             raise InputError(f"{self.root} holds no finished run. Repeat its command to finish it.")
         if not (self.root / "volumes.ome.zarr").exists():

@@ -76,12 +76,14 @@ JOBS = {
             measure.MeasureSettings,
             "results",
             "Write tables of each class and object against time, and track the objects.",
+            lambda settings, out: f"Wrote {out / 'tables'}. {_where_to_look(settings, out)}",
         ),
         Job(
             "mesh",
             mesh.MeshSettings,
             "results",
             "Write a closed surface of each class at each time point.",
+            lambda settings, out: f"Wrote {out / 'meshes'}",
         ),
         Job("report", presenting.ReportSettings, "results", "Write report.html again."),
         Job(

@@ -1,6 +1,7 @@
 """`inspect` and `preview`: the first stages of a run, in a folder that is thrown away."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from rich.filesize import decimal
 
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
@@ -73,14 +75,16 @@ def inspect_job(settings: ScanSettings) -> str:
         lines.append(f"... and {len(series.scans) - 3} more scans, up to {series.scans[-1].path}")
     count, last = len(series.frames), series.frames[-1].time
     lines += ["", "tomo4d will make:"]
+    sizes = [len(frame.projections) for frame in series.frames]
+    each = f"{min(sizes)} to " * (min(sizes) < max(sizes)) + str(max(sizes))
     lines.append(
-        f"  {counted(count, 'time point')} of {series.projections} projections"
+        f"  {counted(count, 'time point')} of {each} projections"
         + (f", over {last:.6g} s" if last else "")
     )
-    gigabytes = count * np.prod(grid.shape, dtype=float) * 4 * 8 / 7 / 1e9
+    stored = decimal(count * math.prod(grid.shape) * 4 * 8 // 7)
     lines.append(
         f"  volumes of {' × '.join(map(str, grid.shape))} voxels (z, y, x), in"
-        f" {run.manifest['value_unit']}, {gigabytes:.3g} GB in all"
+        f" {run.manifest['value_unit']}, {stored} in all"
     )
     if factor > 1:
         lines.append(
@@ -106,16 +110,16 @@ def _contents(scan: Scan) -> list[str]:
     return [
         f"{scan.path} ({scan.format})",
         (
-            f"  {len(degrees)} projections of {rows} rows × {columns} columns,"
+            f"  {len(degrees)} projections of {counted(rows, 'row')} × {columns} columns,"
             f" {scan.projections.dtype}"
         ),
         (
             f"  angles from {degrees[0]:.6g}° to {degrees[-1]:.6g}°, in steps of"
             f" {np.median(abs(np.diff(degrees))):.4g}°"
         ),
-        f"  {len(scan.flats)} flats"
+        f"  {counted(len(scan.flats), 'flat')}"
         + f" in {groups} groups" * (groups > 1)
-        + f", {len(scan.darks)} darks",
+        + f", {counted(len(scan.darks), 'dark')}",
         "  " + ", ".join(f"{name} {value or 'not given'}" for name, value in known.items()),
     ]
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tomo4d.cluster.workers import require_engine
 from tomo4d.io.config import read_site
 from tomo4d.io.files import read_json
 from tomo4d.io.tables import table_rows
@@ -19,6 +20,7 @@ _MOST_LISTED = 20
 
 def serve_with(settings: ComputeSettings) -> None:
     """Runs are child processes of the server, so they find its compute settings here."""
+    require_engine(settings)
     read_site(settings.site)
     os.environ[_SERVED] = settings.model_dump_json(
         exclude_unset=True, include=set(ComputeSettings.model_fields)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.cluster import slurm
-from tomo4d.errors import InputError
 from tomo4d.io.workspace import Workspace
 from tomo4d.report.wording import counted
 
@@ -26,8 +25,7 @@ def slurm_job(workspace: Workspace) -> dict[str, Any] | None:
 
 def status(out: str | Path) -> dict[str, Any]:
     workspace = Workspace(Path(out).expanduser().absolute())
-    if not workspace.private.is_dir() and not (workspace.root / "run.json").exists():
-        raise InputError(f"{workspace.root} holds no run.")
+    workspace.require_run()
     running, job = workspace.in_use(), slurm_job(workspace)
     manifest, progress = workspace.manifest(), workspace.progress()
     if running:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rich.filesize import decimal
 
 from tomo4d.cluster import slurm
+from tomo4d.cluster.workers import require_engine
 from tomo4d.errors import InputError
 from tomo4d.io.config import read_site
 from tomo4d.io.files import write_text
@@ -49,6 +50,7 @@ class Submission(NamedTuple):
 
 def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
     """Check what a login node can check, and write nothing."""
+    require_engine(settings)
     site, workspace = (
         read_site(settings.site),
         Workspace(Path(settings.out).expanduser().absolute()),

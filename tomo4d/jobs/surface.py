@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tomo4d.errors import InputError
+from tomo4d.io.shapes import SUFFIXES
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage, directly
@@ -31,7 +32,7 @@ def surface(shape: Location, out: Location, **settings: Any) -> Path:
 def surface_job(settings: SurfaceSettings, call: CallStage = directly) -> Path:
     settings = absolute(settings)
     out = Path(settings.out)
-    if (ending := out.suffix.lower()[1:]) not in FORMATS or out.is_dir():
+    if not (ending := _file_format(out)):
         return _in_folder(settings, open_source(settings), call)
     if out.exists():
         raise InputError(f"{out} exists already. Choose another name, or a folder, for -o.")
@@ -42,6 +43,15 @@ def surface_job(settings: SurfaceSettings, call: CallStage = directly) -> Path:
     with TemporaryDirectory(prefix=".surface-", dir=out.parent) as folder:
         inside = settings.model_copy(update={"out": folder, "formats": [ending]})
         return (_in_folder(inside, source, call) / f"surface.{ending}").rename(out)
+
+
+def _file_format(out: Path) -> str | None:
+    ending = out.suffix.lower()[1:]
+    if out.is_dir() or (ending not in FORMATS and f".{ending}" not in SUFFIXES):
+        return None
+    if ending not in FORMATS:
+        raise InputError(f"A surface cannot be saved as .{ending}. Choose {', '.join(FORMATS)}.")
+    return ending
 
 
 def _in_folder(settings: SurfaceSettings, source: Source, call: CallStage) -> Path:
@@ -73,6 +83,11 @@ def _workspace(settings: SurfaceSettings) -> Workspace:
 
 
 def needs(settings: SurfaceSettings) -> Needs:
+    if ending := _file_format(out := Path(settings.out)):
+        raise InputError(
+            "A submitted job keeps its log and its progress in a folder. Give"
+            f" -o {out.with_suffix('')} --formats {ending}, for surface.{ending} in it."
+        )
     open_source(settings)
     _workspace(settings)
     triangles, files = _TRIANGLES_PER_CELL * settings.resolution**2, len(settings.formats) + 1

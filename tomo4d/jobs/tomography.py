@@ -80,6 +80,9 @@ def run_job(settings: RunSettings, call: CallStage = directly) -> Path:
 def _continued(settings: RunSettings) -> RunSettings:
     """Take what is not given from the `reconstruct` that made OUT; with no SCAN, from its last run."""
     stored = Workspace(Path(settings.out)).manifest()
+    if not settings.scans and "given" not in stored:
+        manifest.check_job(Path(settings.out), stored, "run")
+        raise InputError(f"Name a SCAN: {settings.out} holds no `reconstruct` to continue.")
     earlier = stored.get("given_to_reconstruct" if settings.scans else "given", {})
     given = settings.model_dump(
         exclude_unset=True, exclude={n for n in ("scans", "reference") if not getattr(settings, n)}
@@ -114,7 +117,10 @@ def _planned(settings: ReconstructSettings, plan: Plan | None = None) -> _Planne
 def needs(settings: ReconstructSettings) -> Needs:
     if isinstance(settings, RunSettings):
         settings = with_model_settings(_continued(settings))
-    return for_scans(*_planned(settings)[:2])
+    settings, plan, _ = _planned(settings)
+    out = Path(settings.out)
+    manifest.check_fits(out, Workspace(out).manifest(), manifest.describe("run", settings, plan))
+    return for_scans(settings, plan)
 
 
 @contextmanager

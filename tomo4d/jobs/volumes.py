@@ -24,6 +24,11 @@ from tomo4d.tasks.plan import slab_depth
 
 Locations = Location | Sequence[Location]
 _IN_TIME: Stages = {"refine": refinement.refine, **SUMMARIES}
+_JOB_OF: dict[type, str] = {
+    TrainSettings: "train",
+    SegmentSettings: "segment",
+    RefineSettings: "refine",
+}
 TRAIN: Stages = {"train": importing.train}
 SEGMENT: Stages = {
     "check": importing.check_model,
@@ -91,7 +96,12 @@ def _with_labels_of_out(settings: RefineSettings) -> RefineSettings:
 def needs(settings: VolumeSettings) -> Needs:
     if isinstance(settings, RefineSettings):
         settings = _with_labels_of_out(settings)
-    return _needs(settings, _opened(settings))
+    volumes, out = _opened(settings), Path(settings.out)
+    described = manifest.describe_volumes(_JOB_OF[type(settings)], settings, volumes)
+    manifest.check_fits(out, Workspace(out).manifest(), described)
+    if isinstance(settings, TrainSettings | SegmentSettings):
+        _labelling(settings, described)
+    return _needs(settings, volumes)
 
 
 def _needs(settings: VolumeSettings, volumes: list[Volume]) -> Needs:

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from tomo4d.cluster.workers import require_engine
 from tomo4d.errors import InputError, explained
 from tomo4d.io.files import digest, read_json, write_json
 from tomo4d.io.scans.arrivals import Arrival, Arrivals
@@ -30,6 +31,7 @@ def job_for(settings: Any) -> Job:
 
 
 def job_settings(settings: Any) -> Any:
+    require_engine(settings)
     job = job_for(settings)
     given = settings.model_dump(exclude_unset=True, exclude=set(PollSettings.model_fields))
     if extra := sorted(given.keys() - job.settings.model_fields.keys()):

@@ -212,10 +212,11 @@ class LabellingSettings(RefinementSettings, TrainingSettings):
         if sum(choice is not None for choice in (self.labels, self.classes, self.model)) != 1:
             raise ValueError(
                 "Say how to label the series, with exactly one of:\n"
-                "  --labels VOLUME  train on labels painted on the reference scan\n"
+                "  --labels VOLUME  train on labels that you painted\n"
                 "  --classes N      find N classes by attenuation, without labels\n"
-                "  --model MODEL    use the model folder of an earlier run\n"
-                "For volumes alone, use `tomo4d reconstruct`"
+                "  --model MODEL    use the model folder of an earlier run"
+                + ".\nFor volumes alone, use `tomo4d reconstruct`"
+                * hasattr(self, "scans")
             )
         return self
 

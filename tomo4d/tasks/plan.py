@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_low
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from tomo4d.tasks.exposure import Source
 from tomo4d.tasks.survey import survey
 
 MAX_FRAMES = 100_000
+_DENSER = 4  # times the usual projections, for a time point to look like a reference
 _OFFSET_AXIS = 0.1  # of the detector's width, from its middle
 _SLAB_VOXELS = 1 << 24
 
@@ -198,6 +200,13 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
         ]
     if len(frames) > MAX_FRAMES:
         raise InputError(f"That makes {len(frames):,} time points; the limit is {MAX_FRAMES:,}.")
+    densest = max(frames, key=lambda frame: len(frame.projections))
+    if len(densest.projections) >= _DENSER * median_low(len(f.projections) for f in frames):
+        dense = scans[densest.scan]
+        dense.warnings.append(
+            f"{dense.path.name} has far more projections than the other time points. If it is the"
+            " reference, give it with --reference."
+        )
     times = np.array([frame.time for frame in frames], float)
     timed = np.isfinite(times).all() and (np.diff(times) > 0).all()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:

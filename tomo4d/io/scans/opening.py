@@ -109,6 +109,8 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
             raise InputError(
                 f"{scan.path} has no angles. Give them with --angles FIRST:LAST, in degrees, or "
                 "--angles FILE (--reference-angles for a reference)."
+                + " If it is a reconstructed volume, `tomo4d segment` takes it."
+                * (not len(scan.flats))
             )
         if scan.being_written:
             count = min(count, len(scan.angles))

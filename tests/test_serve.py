@@ -20,9 +20,11 @@ from tests.facility import TOMO4D, eventually, listening, series, tomo4d_says, u
 from tests.scans import manifest, rebuilt, stored
 from tomo4d import vision
 from tomo4d.jobs.catalogue import JOBS
+from tomo4d.jobs.served import from_form
 from tomo4d.jobs.status import status
 from tomo4d.jobs.tomography import RECONSTRUCT
 from tomo4d.jobs.vision.catalogue import VISION_JOBS
+from tomo4d.settings.tomography import ReconstructSettings
 
 ENDED = {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
 ENDLESS = {"method": "cgls", "iterations": 500}
@@ -236,3 +238,8 @@ def test_a_schedule_runs_and_outlasts_a_second_serve_that_joins_with_the_passwor
         eventually(lambda: (out / "run.json").exists() and manifest(out)["complete"])
         assert np.array_equal(stored(out), rebuilt(scan))
         server.api(f"{path}/schedules/{made['id']}", method="DELETE")
+
+
+def test_a_line_break_in_a_box_of_the_form_is_not_part_of_the_path():
+    typed = ReconstructSettings(scans=[" /raw/a b.nxs\n"], out="/out\r\n", bin=2)
+    assert from_form(typed) == ReconstructSettings(scans=["/raw/a b.nxs"], out="/out", bin=2)

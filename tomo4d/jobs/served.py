@@ -30,7 +30,15 @@ def serve_with(settings: ComputeSettings) -> None:
 def from_form(settings: SomeSettings) -> SomeSettings:
     """A form sends its defaults back too. They must not override what a run would inherit."""
     served = json.loads(os.environ.get(_SERVED, "{}"))
-    return settings.checked(served | settings.model_dump(exclude_defaults=True))
+    given = settings.model_dump(exclude_defaults=True)
+    return settings.checked(served | {name: _trimmed(value) for name, value in given.items()})
+
+
+def _trimmed(value: Any) -> Any:
+    """A form's boxes take line breaks, so Enter or a paste would become part of a path."""
+    if isinstance(value, list):
+        return [_trimmed(item) for item in value]
+    return value.strip() if isinstance(value, str) else value
 
 
 def key_numbers(out: Path) -> list[dict[str, str]]:

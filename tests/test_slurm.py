@@ -102,6 +102,19 @@ def test_the_estimate_covers_what_a_run_writes_and_every_job_has_one(pin, labell
     assert train < refine < segment < needs.disk
 
 
+def test_a_finished_job_has_a_status_while_the_queue_is_down(tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text("#!/bin/sh\necho no controller >&2; exit 1\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    out = tomo4d.reconstruct(series(tmp_path / "s.nxs"), tmp_path / "out", frames="0:1")
+    (out / ".tomo4d/slurm").mkdir()
+    (out / ".tomo4d/slurm/id").write_text("7")
+    with pytest.raises(RunError, match="no controller"):  # With no log, job 7 may still wait.
+        status(out)
+    (out / ".tomo4d/slurm/7.log").touch()
+    assert status(out)["state"] == "complete"
+
+
 def test_submit_refuses_bad_input_before_it_queues(tmp_path):
     scan = series(tmp_path / "s.nxs")
     for settings, message in [

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.cluster import slurm
+from tomo4d.errors import RunError
 from tomo4d.io.workspace import Workspace
 from tomo4d.report.wording import counted
 
@@ -19,8 +20,15 @@ def slurm_job(workspace: Workspace) -> dict[str, Any] | None:
     if not (workspace.slurm / "id").exists():
         return None
     number = (workspace.slurm / "id").read_text()
-    state = slurm.queue().get(number) if shutil.which("squeue") else None
-    return {"id": number, "state": state, "log": str(workspace.slurm / f"{number}.log")}
+    log = workspace.slurm / f"{number}.log"
+    try:
+        state = slurm.queue().get(number) if shutil.which("squeue") else None
+    except RunError:
+        # Only the queue can tell a job that waits from one that has stopped.
+        if not (log.exists() and workspace.progress().get("ended")):
+            raise
+        state = None
+    return {"id": number, "state": state, "log": str(log)}
 
 
 def status(out: str | Path) -> dict[str, Any]:

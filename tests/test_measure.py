@@ -203,7 +203,7 @@ def test_names_stay_text_and_come_back_as_they_were(tmp_path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         assert [row["name"] for row in csv.DictReader(file)] == [f"'{n}" for n in risky] + plain
     assert path.read_bytes().startswith(b"\xef\xbb\xbf")
-    assert [row["name"] for row in read_table(path)] == names
+    assert [row["name"] for row in read_table(str(path))] == names
 
 
 def test_a_runs_pore_curve_lies_in_its_band(pin, labelled):

@@ -86,5 +86,5 @@ def table_rows(path: Path, columns: Sequence[str] = ()) -> Iterator[dict[str, An
             yield {column: _typed(column, row[column]) for column in columns or row}
 
 
-def read_table(path: Path, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
-    return list(table_rows(path, columns))
+def read_table(path: str | Path, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
+    return list(table_rows(Path(path).expanduser(), columns))

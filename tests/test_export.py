@@ -93,6 +93,23 @@ def test_hdf5_has_every_image_on_its_coordinates(exported, tmp_path):
         assert (file["x"].attrs["units"], file["volumes"].attrs["units"]) == ("micrometer", "1/mm")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_vtk_opens_the_hdf5_as_a_time_series(labelled_copy, tmp_path, dtype):
+    import pyvista
+    from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
+
+    chosen = {"frames": "1:5:2", "roi": "2:9,:,5:70", "dtype": dtype}
+    tomo4d.export(labelled_copy, format="hdf5", to=tmp_path / "to", **chosen)
+    reader = vtkXdmfReader(file_name=str(tmp_path / "to/series.xdmf"))
+    with h5py.File(tmp_path / "to/series.h5") as file:
+        for index, time in enumerate(file["t"]):
+            reader.UpdateTimeStep(time)
+            grid = pyvista.wrap(reader.GetOutputDataObject(0))
+            assert grid.bounds == pytest.approx([file[a][end] for a in "xyz" for end in (0, -1)])
+            for name in "volumes", "refined":
+                assert np.array_equal(grid[name], file[name][index].ravel())
+
+
 def test_the_movie_shows_each_time_point_beside_its_labels(exported, labelled):
     facts, pictures = film(exported / "movie.mp4")
     assert (facts["codec"], facts["pix_fmt"][:7], facts["fps"]) == ("h264", "yuv420p", 5)
@@ -136,7 +153,12 @@ def test_labels_from_elsewhere_keep_their_values(tmp_path):
     labels = np.random.default_rng(0).choice([-1, 7, 70_000], (2, 3, 9, 11)).astype("i4")
     np.save(tmp_path / "l.npy", labels)
     out = tomo4d.export(tomo4d.refine(tmp_path / "l.npy", tmp_path / "out", refine="none"))
-    assert {f.name for f in (out / "export").iterdir()} == {"refined.tif", "series.h5", "movie.mp4"}
+    assert {f.name for f in (out / "export").iterdir()} == {
+        "refined.tif",
+        "series.h5",
+        "series.xdmf",
+        "movie.mp4",
+    }
     assert np.array_equal(pages(out / "export/refined.tif"), np.concatenate(labels))
     assert len(film(out / "export/movie.mp4")[1]) == 2
 

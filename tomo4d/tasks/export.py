@@ -17,6 +17,7 @@ from tomo4d.io.exports import Part
 from tomo4d.io.files import digest, nearest_existing
 from tomo4d.io.result import GREY, grey_series, is_series, label_images, stored_images, with_times
 from tomo4d.io.store import Image
+from tomo4d.io.xdmf import write_xdmf
 from tomo4d.report.colours import class_colour
 from tomo4d.report.movie import Movie
 from tomo4d.report.sampling import series_window, spread
@@ -55,6 +56,9 @@ def export(work: Export) -> None:
     if "hdf5" in settings.format:
         size = sum(part.nbytes * (1 if part.window else _LABEL_SHARE) for part in parts)
         files.append(_File("series.h5", partial(exports.write_hdf5, parts=parts), int(size), parts))
+        if series := [part for part in parts if is_series(part.name)]:
+            described = partial(write_xdmf, parts=series, hdf5="series.h5")
+            files.append(_File("series.xdmf", described, 0, series))
     _write(work, files, _memory(parts[0]))
 
 

@@ -147,3 +147,13 @@ def test_upsampling_a_sparse_scan_gains_decibels():
 def test_bad_arrays_are_refused(arguments, message):
     with pytest.raises(tomo4d.InputError, match=message):
         tomo4d.fbp(*arguments)
+
+
+def test_angles_that_look_like_degrees_bring_a_warning(recwarn):
+    sinogram = np.ones((24, 16), np.float32)
+    for radians in np.linspace(0, np.pi, 24), np.linspace(0, 40 * np.pi, 24), np.arange(24) * 1.94:
+        tomo4d.fbp(sinogram, radians)
+    assert not recwarn
+    for degrees in np.arange(24) * 7.5, np.linspace(-180, 180, 24):
+        with pytest.warns(UserWarning, match="must be radians"):
+            tomo4d.fbp(sinogram, degrees)

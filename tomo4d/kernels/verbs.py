@@ -153,6 +153,10 @@ def _radians(angles: ArrayLike) -> np.ndarray:
     radians = to_host(angles).astype(float)
     if radians.ndim != 1 or not radians.size or not np.isfinite(radians).all():
         raise InputError("Angles must be a list of finite numbers, in radians.")
+    covered = np.ptp(radians) * len(radians) / max(len(radians) - 1, 1)
+    if np.isclose([[np.ptp(radians)], [covered]], [180, 360], rtol=0.005).any():
+        message = f"The angles span {np.ptp(radians):.1f}, as degrees would. They must be radians."
+        warnings.warn(message, stacklevel=4)
     return radians
 
 

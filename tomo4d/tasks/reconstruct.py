@@ -124,11 +124,10 @@ def tell_repairs(run: Run, part: Progress, results: list[dict[str, int]]) -> Non
         by_frame[part.series.chosen[at // slabs]].update(result)
         repaired.update(result)
     _warn_of_repairs(run, part, by_frame)
-    if part is run.volumes and (repaired["dead"] or repaired["zingers"]):
-        run.note(
-            f"{repaired['dead']:,} pixels without a usable value and {repaired['zingers']:,} zinger"
-            " pixels were filled in from their neighbours."
-        )
+    kinds = {"dead": "pixels without a usable value", "zingers": "zinger pixels"}
+    filled = [f"{repaired[kind]:,} {said}" for kind, said in kinds.items() if repaired[kind]]
+    if part is run.volumes and filled:
+        run.note(f"{' and '.join(filled)} were filled in from their neighbours.")
     if repaired["clipped"]:
         run.warn(
             f"{repaired['clipped']:,} voxels lie outside what uint16 holds here, and are stored at"

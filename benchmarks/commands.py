@@ -90,13 +90,15 @@ def jobs(folder, names=()):
 
 def vision_jobs(folder):
     """Each task's `predict`, with a model that is barely trained, since that costs the same."""
-    for task in TASKS:
+    for task, entry in TASKS.items():
         data = [
             vision.simulate(task, folder / f"{task}-{n}", count=n, width=211) for n in (11, 110)
         ]
         options = {}
         if task not in ("obstacles", "measure"):
-            options["model"] = vision.train(task, data[0], folder / f"{task}-model", steps=2)
+            brief = {n: 2 for n in entry.settings[0].model_fields if n.endswith("steps")}
+            lessons = data["classes.csv" in entry.training]  # A class needs a few images.
+            options["model"] = vision.train(task, lessons, folder / f"{task}-model", **brief)
         vision.predict(task, data[0], folder / f"{task}-imports", **options)
         flags, figures = [f"--{key}={value}" for key, value in options.items()], []
         for images in data:
@@ -105,7 +107,7 @@ def vision_jobs(folder):
             for out, way in zip(outs[1:], ("--no-prefect", "--prefect"), strict=True):
                 times.append(command("vision", task, "predict", images, "-o", out, way, *flags))
             figures.append(", ".join(f"{t:.1f}" for t in times))
-        report(f"vision {task} predict, 11 and 110 images", " s; ".join(figures) + " s")
+        report(f"vision {task} predict, 11 and 110 scenes", " s; ".join(figures) + " s")
 
 
 def start_up(folder):

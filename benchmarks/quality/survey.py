@@ -33,7 +33,7 @@ def _matched(found, true):
 
 
 def edges(folder):
-    """12 UDED images to train and 5 to test."""
+    """12 UDED images to train and 5 to test; then 24 rendered scenes of each."""
     uded = DATA / "edges" / "uded"
     for seed in SEEDS:
         model = trained("edges", uded, folder / f"edges-{seed}", hold_out=0.3, seed=seed)
@@ -53,6 +53,9 @@ def edges(folder):
         counts += np.array([_matched(thin(found), true) for found in maps])
     own, *others = f_precision_recall(counts)[0]
     report("split 0, paired one to one", f"{own:.4f}, best Canny {max(others):.4f}")
+    model = trained("edges", rendered(folder, "edges", "outlines"), folder / "edges-rendered")
+    test = rendered(folder, "edges", "outlines-test", seed=100)
+    show("rendered", vision.evaluate("edges", test, model=model), "f_measure")
 
 
 def motion(folder):

@@ -73,11 +73,13 @@ def test_a_slice_through_time_is_a_clip(labelled, encoder, tmp_path):
     ]
 
 
-def test_a_wrong_choice_of_slices_is_explained(labelled):
+def test_a_wrong_choice_of_slices_is_explained(labelled, rendered):
     with pytest.raises(InputError, match="12 slices in each of frames 0 to 5"):
         items(labelled, slices="40:")
     with pytest.raises(InputError, match="Name the result itself"):
         items(labelled / "volumes.ome.zarr")
+    with pytest.raises(InputError, match="none was given"):
+        items(rendered("epu", 12), axis="x")
 
 
 def test_numbered_images_become_clips():

@@ -20,13 +20,13 @@ _POINTS = 512
 class EdgeNet(VisionNetwork):
     """A point is read as every level interpolated there, and the colours just around it."""
 
-    finest, coarsest = 2, 8
+    finest, coarsest = 2, 16
     threshold: torch.Tensor
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(encoder)
         self.widths = [3 * _PATCH**2, *(channels for _, channels in self.levels)]
-        self.dropout = nn.Dropout(0.3)
+        self.dropout = nn.Dropout(0.5)
         self.scaling = nn.BatchNorm1d(sum(self.widths), affine=False)
         self.reader = nn.Linear(sum(self.widths), _WIDTH)
         self.head = nn.Sequential(

@@ -140,9 +140,12 @@ class Edges(Task):
         return network
 
     def _levels(self, network: Any, frame: Frame) -> np.ndarray:
-        colours, strength = np.asarray(frame.picture), np.empty(frame.shape, np.float32)
-        for place, wide, within in _tiles(frame.shape):
-            strength[place] = network.infer(_planes(colours[wide]))["map"][within]
+        """The encoder's strides leave a pattern in a map. That of the upturned image evens it out."""
+        colours, strength = np.asarray(frame.picture), np.zeros(frame.shape, np.float32)
+        for way in 1, -1:
+            seen, total = colours[::way, ::way], strength[::way, ::way]
+            for place, wide, within in _tiles(frame.shape):
+                total[place] += network.infer(_planes(seen[wide]))["map"][within] / 2
         return (255 * edges.thinned(strength) + 0.5).astype(np.uint8)
 
     def _found(self, frame: Frame) -> np.ndarray:

@@ -62,7 +62,10 @@ class Egomotion(SmallImages):
         self._lent = lender / PRETRAINED
         card.preprocessing.size = self.settings.size or lent.preprocessing.size
         card.trained_on.images = lent.trained_on.images
-        card.trained_on.settings["pretrained"] = model_card.weights_digest(lender)
+        how = {
+            name: lent.trained_on.settings[name] for name in ("pretraining", "pretraining_steps")
+        }
+        card.trained_on.settings |= how | {"pretrained": model_card.weights_digest(lender)}
 
     def fit(self, school: "School") -> Any:
         from tomo4d.io.model_weights import load_weights, write_tensors

@@ -26,6 +26,13 @@ def gather(settings: Any, learns_from_videos: bool) -> Gathering:
     if isinstance(settings, Train) and (kept := [p for p in paths if not idx.is_test_set(p)]):
         notes = [f"{path.name} is left for `evaluate`." for path in filter(idx.is_test_set, paths)]
         paths = kept
+    if (settings.slices or settings.volume or settings.axis != "z") and not any(
+        map(is_result, paths)
+    ):
+        raise InputError(
+            "--slices, --axis and --volume choose from a tomo4d result, and none was given. For the"
+            " pages of a stack, use --frames."
+        )
     items = list[Item]()
     for path in paths:
         label = class_of(path, data) if data else ""

@@ -54,10 +54,13 @@ def test_slices_are_classified_from_a_sheet(labelled, tmp_path):
     rows = [
         f"z{z:04}-t{t:04},{name}" for z in range(12) for t, name in ((0, "whole"), (5, "eaten"))
     ]
-    (data / "classes.csv").write_text("\n".join(["image,class", *rows]))
+    (data / "classes.csv").write_text(
+        "\n".join(["image,class", *rows[:-3], *map(str.upper, rows[-3:])])
+    )
     small = {"pretraining_steps": 5, "steps": 100, "hold_out": 0.25, "size": 48, "jolt": False}
     model = vision.train("egomotion", data, tmp_path / "model", **small)
     assert facts(model / "run.json")["used"] == 54
+    assert [each["name"] for each in facts(model / "model.json")["classes"]] == ["eaten", "whole"]
     scores = vision.evaluate("egomotion", data, model=model, out=tmp_path / "scores")
     assert facts(tmp_path / "scores/run.json")["used"] == 6
     assert scores["egomotion"]["accuracy"] > scores["commonest class"]["accuracy"]

@@ -10,9 +10,8 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from tests.vision.test_files import facts, write_video
-from tests.vision.test_tasks import DATA, says
+from tests.vision.test_tasks import DATA, says, train_nearly
 from tomo4d import InputError, vision
-from tomo4d.tasks.blocks import Permit
 
 cv2 = pytest.importorskip("cv2", reason="the `vision` extra is not installed")
 
@@ -191,15 +190,7 @@ def test_a_training_in_two_lessons_resumes_to_the_same_model(rendered, tmp_path,
     data, small = rendered("hierarchical", 100, 20, seed=1), {"steps": 4, "specialist_steps": 12}
     whole = vision.train("hierarchical", data, tmp_path / "whole", **small)
 
-    def stop_late(permit, fraction):
-        if fraction > 0.9:
-            raise ZeroDivisionError
-
-    with monkeypatch.context() as patch:
-        patch.setattr("tomo4d.models.training._CHECKPOINT_SECONDS", 0)
-        patch.setattr(Permit, "report", stop_late)
-        with pytest.raises(ZeroDivisionError):
-            vision.train("hierarchical", data, tmp_path / "parts", **small)
+    train_nearly(monkeypatch, "hierarchical", data, tmp_path / "parts", **small)
     assert len(list(tmp_path.glob("parts/.tomo4d/checkpoints/*/*"))) == 2
     parts = vision.train("hierarchical", data, tmp_path / "parts", **small)
     assert (whole / "model.safetensors").read_bytes() == (parts / "model.safetensors").read_bytes()

@@ -28,6 +28,20 @@ def says(*arguments):
     return done.stdout
 
 
+def train_nearly(monkeypatch, *arguments, **settings):
+    """It is stopped late, with a checkpoint at every step."""
+
+    def stop_late(permit, fraction):
+        if fraction > 0.85:
+            raise ZeroDivisionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tomo4d.models.training._CHECKPOINT_SECONDS", 0)
+        patch.setattr(Permit, "report", stop_late)
+        with pytest.raises(ZeroDivisionError):
+            vision.train(*arguments, **settings)
+
+
 def test_the_other_commands_import_nothing_of_vision():
     code = (
         "import sys, tomo4d.cli; print([m for m in sys.modules if 'vision' in m or m == 'torch'])"
@@ -195,15 +209,7 @@ def test_a_stopped_training_resumes_to_the_same_model(rendered, encoder, tmp_pat
     assert len(facts(whole / "run.json")["skipped"]) == 3
     tuned = vision.train("epu", data, tmp_path / "tuned", fine_tune=True, **small)
 
-    def stop_late(permit, fraction):
-        if fraction > 0.8:
-            raise ZeroDivisionError
-
-    with monkeypatch.context() as patch:
-        patch.setattr("tomo4d.models.training._CHECKPOINT_SECONDS", 0)
-        patch.setattr(Permit, "report", stop_late)
-        with pytest.raises(ZeroDivisionError):
-            vision.train("epu", data, tmp_path / "parts", **small)
+    train_nearly(monkeypatch, "epu", data, tmp_path / "parts", **small)
     assert list((tmp_path / "parts/.tomo4d/checkpoints").iterdir())
     parts = vision.train("epu", data, tmp_path / "parts", **small)
     weights = [(folder / "model.safetensors").read_bytes() for folder in (whole, parts, tuned)]

@@ -35,8 +35,11 @@ class Classifying(Task):
     def label(self, found: Gathering) -> None:
         rows_of = found.rows_in([CLASSES], _columns, optional=True)
 
+        spellings = {name.casefold(): name for name in (self.classes if self.folder else ())}
+
         def find(item: Item) -> dict[str, Any]:
-            if len(named := set(rows_of(item).get("class", [""]))) > 1:
+            typed = rows_of(item).get("class", [""])
+            if len(named := {spellings.setdefault(name.casefold(), name) for name in typed}) > 1:
                 raise InputError(f"{CLASSES} gives {item.path} more than one class.")
             return {"label": named.pop()}
 

@@ -68,10 +68,6 @@ class Describe(Task):
 
         return DescribeNet
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        return self.card.architecture.options
-
     def _learned(self, kind: str) -> bool:
         return bool(self.card.trained_on.conditions[kind])
 
@@ -127,7 +123,7 @@ class Describe(Task):
     def _numbers(self) -> dict[str, int]:
         from tomo4d.models.vision.describe import FIRST_WORD
 
-        return {word: n for n, word in enumerate(self._options["vocabulary"], FIRST_WORD)}
+        return {word: n for n, word in enumerate(self.options["vocabulary"], FIRST_WORD)}
 
     def _tokens(self, sentence: str) -> list[int]:
         from tomo4d.models.vision.describe import UNKNOWN
@@ -139,7 +135,7 @@ class Describe(Task):
 
     def _clip(self, item: Item) -> np.ndarray:
         """Evenly spaced frames. A still is repeated."""
-        wanted, count = self._options["frames"], item.source.count()
+        wanted, count = self.options["frames"], item.source.count()
         step = max((count - 1) // max(wanted - 1, 1), 1)
         first = max(count - 1 - step * (wanted - 1), 0) // 2
         frames = list(item.source.frames(slice(first, first + step * wanted, step)))
@@ -148,7 +144,7 @@ class Describe(Task):
         return np.stack([planes(frames[n].picture, self.shape_for(1)) for n in chosen])
 
     def scratch_bytes(self, images: int) -> int:
-        return super().scratch_bytes(images) * (self._options["frames"] if self._card else 1)
+        return super().scratch_bytes(images) * (self.options["frames"] if self._card else 1)
 
     def fit(self, school: "School") -> Any:
         from tomo4d.models.vision.describe import ANSWER, END, TextLesson
@@ -176,7 +172,7 @@ class Describe(Task):
 
         if len(questions) > MAX_QUESTIONS:
             raise InputError(f"An image may have up to {MAX_QUESTIONS:,} questions.")
-        vocabulary = self._options["vocabulary"]
+        vocabulary = self.options["vocabulary"]
         return [
             (" ".join(vocabulary[token - FIRST_WORD] for token in tokens), round(chance, 4))
             for tokens, chance in self.network.answers(

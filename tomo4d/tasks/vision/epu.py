@@ -32,7 +32,7 @@ class Epu(Classifying):
 
     @property
     def _is_plain(self) -> bool:
-        return self.card.architecture.options["plain"]
+        return self.options["plain"]
 
     def plan(self, found: Gathering) -> None:
         self.draft(names := self.names(found), classes=len(names), plain=self.settings.plain)

@@ -27,12 +27,8 @@ class Salient(Task):
 
         return MonoSod
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        return self.card.architecture.options
-
     def gather_inputs(self, found: Gathering) -> None:
-        if self._options["depth_from"] == "sensor":
+        if self.options["depth_from"] == "sensor":
             found.depths()
 
     def gather_truths(self, found: Gathering) -> None:
@@ -89,7 +85,7 @@ class Salient(Task):
 
     def planes(self, item: Item, frame: Frame, shape: tuple[int, int]) -> np.ndarray:
         colours = super().planes(item, frame, shape)
-        if self._options["depth_from"] != "sensor":
+        if self.options["depth_from"] != "sensor":
             return colours
         return np.concatenate([colours, np.nan_to_num(self._nearness(item, frame, shape))])
 
@@ -99,7 +95,7 @@ class Salient(Task):
 
     def targets(self, item: Item, frame: Frame, shape: tuple[int, int]) -> list[np.ndarray]:
         mask = resized(self._mask(item, frame), shape)[None]
-        learns_depth = item.depths and self._options["depth_from"] == "predicted"
+        learns_depth = item.depths and self.options["depth_from"] == "predicted"
         return [mask, self._nearness(item, frame, shape)] if learns_depth else [mask]
 
     def _map(self, item: Item, frame: Frame) -> tuple[np.ndarray, float]:
@@ -114,7 +110,7 @@ class Salient(Task):
             "area_share": round(float(mask.mean()), 5),
             "box": [columns[0], rows[0], columns[-1], rows[-1]] if rows else None,
             "threshold": round(threshold, 4),
-            "depth_from": self._options["depth_from"],
+            "depth_from": self.options["depth_from"],
         }
         grey = as_map(saliency * mask, frame.picture.size)
         return Prediction(grey, facts, glowing(frame.picture, grey))

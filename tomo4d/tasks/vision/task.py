@@ -78,6 +78,11 @@ class Task(ABC):
         return self._card
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Of its network."""
+        return self.card.architecture.options
+
+    @property
     def classes(self) -> list[str]:
         return [each.name for each in self.card.classes]
 

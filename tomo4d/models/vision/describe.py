@@ -19,10 +19,11 @@ from tomo4d.models.vision.network import VisionNetwork
 
 PADDING, UNKNOWN, ANSWER, END, FIRST_WORD = range(5)
 _WIDTH, _HEADS = 96, 4
-_IMAGES, _TEXTS = 24, 3  # in a batch, and about each image
+_IMAGES, _TEXTS = 20, 5  # in a batch, and about each image
 _FORGOTTEN = 0.3  # of the answer's words so far, or it would recite phrases instead of looking
 # Every wrong word keeps the same small chance, so it unlearns "a square is never green".
 _SMOOTHING = 0.15
+_FLAT = 2e-4  # a squared slope that is only noise
 
 
 class Speaker(nn.Module):
@@ -33,6 +34,7 @@ class Speaker(nn.Module):
         self.glances = nn.ModuleList(
             nn.MultiheadAttention(_WIDTH, _HEADS, batch_first=True) for _ in range(2 * sighted)
         )
+        self.gates = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in self.glances)
         self.head = nn.Sequential(
             nn.LayerNorm(_WIDTH),
             nn.Linear(_WIDTH, 2 * _WIDTH),
@@ -48,8 +50,19 @@ class Speaker(nn.Module):
             if self.glances:
                 queries = state.reshape(len(tokens), -1, _WIDTH)
                 seen = self.glances[index](queries, cells, cells, need_weights=False)[0]
-                state = state + seen.reshape(state.shape)
+                # The product compares what is asked with what is seen, which a sum is slow to learn.
+                state = state + seen.reshape(state.shape) * (1 + self.gates[index](state))
         return state.unflatten(0, tokens.shape[:2])
+
+
+def _drift(clips: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Roughly how each cell moves along y and x, from the frames' gradients. The encoder hardly sees that."""
+    smooth = functional.avg_pool2d(clips.flatten(1, 2), 5, 1, 2, count_include_pad=False)
+    smooth = smooth.unflatten(1, clips.shape[1:3])
+    change, between = smooth.diff(dim=1), (smooth[:, 1:] + smooth[:, :-1]) / 2
+    slopes = torch.stack(torch.gradient(between, dim=(3, 4)), 1)
+    along, steepness = ((slopes * by).mean((2, 3)) for by in (-change[:, None], slopes))
+    return shrunk(along, like) / (shrunk(steepness, like).sum(1, keepdim=True) + _FLAT)
 
 
 class DescribeNet(VisionNetwork):
@@ -60,10 +73,13 @@ class DescribeNet(VisionNetwork):
     def __init__(self, encoder: Encoder, vocabulary: list[str], frames: int) -> None:
         super().__init__(encoder)
         self.frames = self.encodings = frames
-        self.decoder = Decoder(self.levels, 3, _WIDTH // 2)
+        # Dropout would differ from frame to frame, and drown what moves.
+        self.decoder = Decoder(self.levels, 3, _WIDTH // 2, dropout=0.1 * (frames == 1))
         self.joiner = convolution(frames * _WIDTH // 2, _WIDTH)
         self.colours = nn.Sequential(
-            nn.Conv2d(3, _WIDTH, 1), nn.ReLU(True), nn.Conv2d(_WIDTH, _WIDTH, 1)
+            nn.Conv2d(3 if frames == 1 else 5, _WIDTH, 1),
+            nn.ReLU(True),
+            nn.Conv2d(_WIDTH, _WIDTH, 1),
         )
         self.speaker, self.blind = (Speaker(FIRST_WORD + len(vocabulary), s) for s in (True, False))
 
@@ -73,7 +89,10 @@ class DescribeNet(VisionNetwork):
         levels = self.encoder(frames, self.finest)
         parts = [shrunk(frames, levels[0]), *levels]
         each = (part.unflatten(0, (len(planes), -1)).flatten(1, 2) for part in parts)
-        return [shrunk(planes[:, :3], levels[0]), *each]
+        plain = [shrunk(planes[:, :3], levels[0])]
+        if self.frames > 1:
+            plain.append(0.5 + _drift(frames.unflatten(0, (len(planes), -1)), levels[0]).tanh() / 2)
+        return [torch.cat(plain, 1), *each]
 
     def cells(self, colours: torch.Tensor, *encoded: torch.Tensor) -> torch.Tensor:
         planes, *levels = (part.unflatten(1, (self.frames, -1)).flatten(0, 1) for part in encoded)
@@ -150,4 +169,9 @@ class TextLesson(Lesson):
             speaker, cells = network.speaker, network.cells(*encoded)
         counted = wanted != PADDING
         scores = speaker.head(speaker(given, cells)[counted])
-        return functional.cross_entropy(scores, wanted[counted], label_smoothing=_SMOOTHING)
+        losses = functional.cross_entropy(
+            scores, wanted[counted], reduction="none", label_smoothing=_SMOOTHING
+        )
+        # Each text counts alike, or one-word answers would be drowned by the captions.
+        weights = (counted / counted.sum(2, keepdim=True))[counted]
+        return (losses * weights).sum() / weights.sum()

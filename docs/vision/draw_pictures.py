@@ -22,20 +22,23 @@ TASKS = {
     "measure": (None, {}),
     "endoscopy": ("depth", {}),
     "epu": ("epu-colour-2", {"width": 96}),
+    "edges": ("edges-rendered", {}),
+    "motion": ("motion", {"width": 256}),
+    "describe": ("describe-stills", {"unseen": True}),
 }
 
 
 def draw(task, folder, scratch):
     model, settings = TASKS[task]
     data = vision.simulate(task, scratch / "data", count=3, seed=200, **settings)
+    inputs = data / "*/0.png" if task == "motion" else data
     out = vision.predict(
-        task, data, scratch / "out", **({"model": folder / model} if model else {})
+        task, inputs, scratch / "out", **({"model": folder / model} if model else {})
     )
     pictures = [Image.open(p) for p in sorted(out.glob("*.jpg")) or sorted(out.glob("*.png"))]
     pictures = pictures[:1] if task == "epu" else pictures
-    page = Image.new(
-        "RGB", (len(pictures) * (pictures[0].width + 4) - 4, pictures[0].height), "white"
-    )
+    height = max(picture.height for picture in pictures)
+    page = Image.new("RGB", (len(pictures) * (pictures[0].width + 4) - 4, height), "white")
     for index, picture in enumerate(pictures):
         page.paste(picture, (index * (picture.width + 4), 0))
     page.save(HERE / f"{task}.jpg", quality=80)

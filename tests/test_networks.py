@@ -119,7 +119,9 @@ def test_training_resumes_from_its_checkpoint(monkeypatch, tmp_path, dense):
     resumed = training.train(lesson, steps, 0, "cpu", checkpoint, seen.append)
     whole = training.train(lesson, steps, 0, "cpu")
     assert seen[0] >= 0.4
-    assert all(map(torch.equal, resumed.state_dict().values(), whole.state_dict().values()))
+    assert all(
+        map(torch.equal, resumed.state_dict().values(), whole.state_dict().values(), strict=False)
+    )
 
 
 def assert_same(parts, whole):

@@ -17,8 +17,8 @@ class TaskGroups(click.Group):
 
     def __init__(
         self,
-        make: Callable[["VisionJob"], click.Command],
-        more: Callable[["Entry"], list[click.Command]] = lambda entry: [],
+        make: Callable[[VisionJob], click.Command],
+        more: Callable[[Entry], list[click.Command]] = lambda entry: [],
     ) -> None:
         super().__init__(
             "vision", help="Edges, motion, classes and more, in images or a result's slices."
@@ -39,11 +39,11 @@ class TaskGroups(click.Group):
         return click.Group(entry.name, verbs, help=entry.help)
 
 
-def _verb(job: "VisionJob") -> click.Command:
+def _verb(job: VisionJob) -> click.Command:
     return job_command(job, job.verb, carry_out, *[JSON] * (job.verb == "evaluate"))
 
 
-def _simulator(entry: "Entry") -> list[click.Command]:
+def _simulator(entry: Entry) -> list[click.Command]:
     @command(entry.simulate)
     def simulate(settings: Any) -> None:
         """Render sample images with their true answers, laid out as DATA."""

@@ -11,14 +11,12 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TypeVar
 
 import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import device_namespace, limit_threads, thread_count
 
-Result = TypeVar("Result")
 _GPU_BYTES_PER_BLOCK = 12 << 30
 # Torch, cuFFT, the CUDA runtime and the system each have an error of their own for it.
 _NO_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.IGNORECASE)
@@ -81,7 +79,7 @@ def _keep_freed_memory() -> None:
         mallopt(trim_threshold, 128 << 20)
 
 
-def compute(work: Callable[[ModuleType], Result]) -> Result:
+def compute[Result](work: Callable[[ModuleType], Result]) -> Result:
     """Call `work` with NumPy or CuPy.
 
     Only a few threads ever touch a GPU. That bounds its memory, cuFFT's per-thread plans included,
@@ -91,7 +89,7 @@ def compute(work: Callable[[ModuleType], Result]) -> Result:
     return work(xp) if xp is np else _gpu_threads().submit(_with_host_threads, work, xp).result()
 
 
-def _with_host_threads(work: Callable[[ModuleType], Result], xp: ModuleType) -> Result:
+def _with_host_threads[Result](work: Callable[[ModuleType], Result], xp: ModuleType) -> Result:
     with limit_threads(min(thread_count(), 4)):
         return work(xp)
 

@@ -74,7 +74,7 @@ class Spread:
         self._ready: dict[str, Capacity] = {}
         self._counted = -math.inf
 
-    def results(self, tick: Callable[[], None]) -> Generator[tuple[int, Any], None, None]:
+    def results(self, tick: Callable[[], None]) -> Generator[tuple[int, Any]]:
         while self._waiting or self._running:
             if time.monotonic() - self._counted > _CENSUS_SECONDS or not self._ready:
                 self._count_workers(tick)

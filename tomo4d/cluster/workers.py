@@ -115,7 +115,7 @@ class Workers:
 
     def run(
         self, works: Sequence[Callable[[], Any]], memory_each: int, tick: Callable[[], None]
-    ) -> Generator[tuple[int, Any], None, None]:
+    ) -> Generator[tuple[int, Any]]:
         """Yield each work's index and result as it ends. Work may be called again after a loss."""
         executor = self._executor(len(works), memory_each)
         return Spread(executor, works, memory_each, self.resources.device).results(tick)

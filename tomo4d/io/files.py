@@ -52,7 +52,7 @@ def read_json(path: Path) -> Any:
     """The content, or None if the file is absent or is not JSON."""
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

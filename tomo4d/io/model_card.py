@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -102,9 +102,6 @@ class VisionCard(Card):
     trained_on: VisionTrainedOn
 
 
-SomeCard = TypeVar("SomeCard", bound=Card)
-
-
 def model_folder(location: str) -> Path:
     """The folder itself, one of its two files, or the OUT that holds it."""
     path = Path(location).expanduser().absolute()
@@ -128,7 +125,7 @@ def read_vision_card(folder: Path, task: str) -> VisionCard:
     return _read(folder, VisionCard, task)
 
 
-def _read(folder: Path, kind: type[SomeCard], task: str) -> SomeCard:
+def _read[SomeCard: Card](folder: Path, kind: type[SomeCard], task: str) -> SomeCard:
     content = read_json(folder / CARD)
     if isinstance(content, dict):
         if content.get("format_version", 0) > FORMAT_VERSION:

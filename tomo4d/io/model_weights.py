@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -12,8 +11,6 @@ from tomo4d.io.files import replacing, write_json
 from tomo4d.io.model_card import CARD, WEIGHTS, Card, ModelCard
 from tomo4d.models.segmentation import untrained
 from tomo4d.models.segmenter import Network
-
-SomeNetwork = TypeVar("SomeNetwork", bound=torch.nn.Module)
 
 
 def save_model(folder: Path, network: torch.nn.Module, card: Card) -> list[Path]:
@@ -30,10 +27,10 @@ def load_network(folder: Path, card: ModelCard) -> Network:
     return load_weights(network, folder / WEIGHTS)
 
 
-def load_weights(network: SomeNetwork, path: Path) -> SomeNetwork:
+def load_weights[SomeNetwork: torch.nn.Module](network: SomeNetwork, path: Path) -> SomeNetwork:
     try:
         network.load_state_dict(safetensors.torch.load_file(path))
-    except (RuntimeError, safetensors.SafetensorError):
+    except RuntimeError, safetensors.SafetensorError:
         raise InputError(f"{path} is damaged, or belongs to another {CARD}.") from None
     return network.eval()
 

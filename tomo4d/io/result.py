@@ -56,7 +56,7 @@ def positions(image: Image) -> dict[str, np.ndarray]:
     return {axis: first + step * np.arange(count) for axis, count, step, first in sides}
 
 
-def _finest_level(name: str, image: Image) -> "xarray.DataArray":
+def _finest_level(name: str, image: Image) -> xarray.DataArray:
     import xarray
 
     attributes = attributes_of(image.path)
@@ -74,7 +74,7 @@ def _finest_level(name: str, image: Image) -> "xarray.DataArray":
     return array if is_series(name) else array.squeeze("t")
 
 
-def open(out: str | Path) -> "xarray.Dataset":
+def open(out: str | Path) -> xarray.Dataset:
     """`volumes`, and the labels, further images and `reference` that exist, with coordinates.
 
     Nothing is read until it is used. `t` is in seconds, and z, y and x in micrometres, where the

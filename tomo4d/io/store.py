@@ -44,7 +44,7 @@ class Image:
     levels: Literal["all", "ends", "coarsest"] = "all"
 
     @classmethod
-    def at(cls, path: Path, depth: int) -> "Image":
+    def at(cls, path: Path, depth: int) -> Image:
         """What `create` wrote there."""
         if not (own := attributes_of(path).get("tomo4d", {}).get("layout")):
             raise InputError(f"{path} is missing or out of date. Repeat the command that made it.")
@@ -69,11 +69,11 @@ class Image:
     def _compressed(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    def labels(self, name: str, dtype: str, levels: Literal["all", "ends"] = "all") -> "Image":
+    def labels(self, name: str, dtype: str, levels: Literal["all", "ends"] = "all") -> Image:
         path = self.path / "labels" / name
         return replace(self, path=path, dtype=dtype, is_label=True, window=None, levels=levels)
 
-    def further(self, name: str, dtype: str) -> "Image":
+    def further(self, name: str, dtype: str) -> Image:
         """Another image on the same grid, inside this one's folder."""
         window = self.window if dtype == self.dtype else None
         return replace(self, path=self.path / name, dtype=dtype, window=window, levels="ends")

@@ -10,7 +10,7 @@ from tomo4d.errors import InputError
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")  # with a decimal point or comma
 
 
-def plain_lines(path: Path, content: str) -> Generator[str, None, None]:
+def plain_lines(path: Path, content: str) -> Generator[str]:
     """With ordinary digits, spaces and minus signs. `content` is what the file should hold."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for line in file:

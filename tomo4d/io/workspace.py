@@ -155,7 +155,7 @@ class Workspace:
         try:
             with filelock.FileLock(self.private / "lock", blocking=False):
                 return False
-        except (filelock.Timeout, PermissionError):  # Another user's lock cannot be tried.
+        except filelock.Timeout, PermissionError:  # Another user's lock cannot be tried.
             return True
 
     @property

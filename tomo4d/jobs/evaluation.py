@@ -15,8 +15,8 @@ from tomo4d.io.result import label_images
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
-from tomo4d.jobs.manifest import source_run
 from tomo4d.jobs.stages import Location
+from tomo4d.jobs.volume_manifest import source_run
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
@@ -126,7 +126,7 @@ class _Tally(NamedTuple):
     changed: Counter[tuple[int, int]]
     slices: int
 
-    def renumbered(self, new: dict[int, int]) -> "_Tally":
+    def renumbered(self, new: dict[int, int]) -> _Tally:
         pairs, changed = (
             Counter({(true, new.get(given, given)): n for (true, given), n in counts.items()})
             for counts in (self.pairs, self.changed)

@@ -9,12 +9,9 @@ from typing import Any
 import tomo4d
 from tomo4d.errors import InputError
 from tomo4d.io.files import fingerprint
-from tomo4d.io.volumes import Volume
-from tomo4d.io.workspace import Workspace
 from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import ReconstructSettings
-from tomo4d.settings.volumes import VolumeSettings
-from tomo4d.tasks.plan import Plan, slab_depth
+from tomo4d.tasks.plan import Plan
 
 _KINDS = {"reconstruct": "run"}  # These two continue each other.
 
@@ -41,7 +38,7 @@ def common(job: str, settings: Settings, inputs: list[dict[str, str]]) -> dict[s
     }
 
 
-def _input(role: str, path: Path, kind: str, files: Sequence[Path]) -> dict[str, str]:
+def input_entry(role: str, path: Path, kind: str, files: Sequence[Path]) -> dict[str, str]:
     return {
         "role": role,
         "name": path.name,
@@ -55,7 +52,9 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
     series, grid = plan.series, plan.grid
     times = [series.frames[number].time for number in series.chosen]
     roles = ["series"] * len(series.scans) + ["reference"] * (len(plan.scans) - len(series.scans))
-    inputs = [_input(r, s.path, s.format, s.files) for r, s in zip(roles, plan.scans, strict=True)]
+    inputs = [
+        input_entry(r, s.path, s.format, s.files) for r, s in zip(roles, plan.scans, strict=True)
+    ]
     return common(job, settings, inputs) | {
         "grid": {
             "shape": [len(series.chosen), *grid.shape],
@@ -70,34 +69,6 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
         "times": None if None in times else times,
         "center": [],
         "reference_center": [],
-    }
-
-
-def source_run(volumes: list[Volume]) -> dict[str, Any]:
-    """The run.json of the OUT whose whole series these are, if they are."""
-    for folder in volumes[0].path, *volumes[0].path.parents:
-        if folder.name == "volumes.ome.zarr" and (folder.parent / "run.json").is_file():
-            found = Workspace(folder.parent).manifest()
-            if found["grid"]["shape"] == [len(volumes), *volumes[0].shape]:
-                return found
-    return {}
-
-
-def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) -> dict[str, Any]:
-    files = {volume.path: volume.files for volume in volumes}
-    inputs = [_input("series", path, "volume", own) for path, own in files.items()]
-    shape, source = volumes[0].shape, source_run(volumes)
-    return common(job, settings, inputs) | {
-        "grid": {
-            "shape": [len(volumes), *shape],
-            "bin": 1,
-            "box": [[0, side] for side in shape],
-            "slab_depth": slab_depth(shape[1] * shape[2]),
-            "voxel_size_um": settings.pixel_size or source.get("grid", {}).get("voxel_size_um"),
-        },
-        "value_unit": source.get("value_unit", "the unit of the given volumes"),
-        "frames": source.get("frames", list(range(len(volumes)))),
-        "times": source.get("times"),
     }
 
 

@@ -54,7 +54,7 @@ class SeriesWatch:
         scans = open_scans([*first, str(path)], self._each)
         return [scan for scan in scans if not first or not scan.path.is_relative_to(first[0])]
 
-    def events(self) -> Generator[Event, None, None]:
+    def events(self) -> Generator[Event]:
         idle, fresh = self._polling.idle, dict[Path, bool]()
         with closing(Workers(self._each)) as workers, _each_message_once():
             yield event("watching", self._folder, self._out)

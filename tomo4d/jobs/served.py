@@ -4,7 +4,7 @@ import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tomo4d.cluster.workers import require_engine
 from tomo4d.io.config import read_site
@@ -12,7 +12,6 @@ from tomo4d.io.files import read_json
 from tomo4d.io.tables import table_rows
 from tomo4d.settings.compute import ComputeSettings
 
-SomeSettings = TypeVar("SomeSettings", bound=ComputeSettings)
 _SERVED = "TOMO4D_SERVED_SETTINGS"
 _SIDE = 512
 _MOST_LISTED = 20
@@ -27,7 +26,7 @@ def serve_with(settings: ComputeSettings) -> None:
     )
 
 
-def from_form(settings: SomeSettings) -> SomeSettings:
+def from_form[SomeSettings: ComputeSettings](settings: SomeSettings) -> SomeSettings:
     """A form sends its defaults back too. They must not override what a run would inherit."""
     served = json.loads(os.environ.get(_SERVED, "{}"))
     given = settings.model_dump(exclude_defaults=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tomo4d.cluster.workers import Workers
 from tomo4d.io.scans.opening import angle_range
@@ -19,7 +19,6 @@ from tomo4d.tasks.run import Work
 
 Location = str | Path
 Stages = dict[str, Callable[[Any], None]]
-SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _PATHS = (
     *("scans", "reference", "flats", "darks", "angles", "reference_angles"),
     *("volumes", "clean", "confidence", "labels", "model", "out", "scratch", "site"),
@@ -27,7 +26,7 @@ _PATHS = (
 )
 
 
-def absolute(settings: SomeSettings) -> SomeSettings:
+def absolute[SomeSettings: Settings](settings: SomeSettings) -> SomeSettings:
     """Paths that mean the same on a worker, and to a later run from another folder."""
 
     def resolved(value: Any) -> Any:

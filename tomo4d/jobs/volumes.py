@@ -8,7 +8,7 @@ from tomo4d.errors import InputError
 from tomo4d.io.model_card import LabelClass, model_folder, read_card
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
-from tomo4d.jobs import manifest
+from tomo4d.jobs import manifest, volume_manifest
 from tomo4d.jobs.catalogue import CallStage, directly
 from tomo4d.jobs.results import SUMMARIES
 from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
@@ -60,14 +60,14 @@ def train_job(settings: TrainSettings, call: CallStage = directly) -> Path:
     settings = absolute(settings)
     volumes = _opened(settings)
     clean = _beside(volumes[:1], settings.clean, "--clean")
-    described = manifest.describe_volumes("train", settings, volumes)
+    described = volume_manifest.describe_volumes("train", settings, volumes)
     return _run(described, settings, volumes, clean, _labelling(settings, described), TRAIN, call)
 
 
 def segment_job(settings: SegmentSettings, call: CallStage = directly) -> Path:
     settings = absolute(settings)
     volumes = _opened(settings)
-    described = manifest.describe_volumes("segment", settings, volumes)
+    described = volume_manifest.describe_volumes("segment", settings, volumes)
     return _run(described, settings, volumes, [], _labelling(settings, described), SEGMENT, call)
 
 
@@ -76,9 +76,11 @@ def refine_job(settings: RefineSettings, call: CallStage = directly) -> Path:
     volumes, model = _opened(settings), model_folder(settings.model) if settings.model else None
     check_refinement(settings.refine, read_card(model) if model else None)
     confidence = _beside(volumes, settings.confidence, "--confidence")
-    classes = [LabelClass(**item) for item in manifest.source_run(volumes).get("classes", [])]
+    classes = [
+        LabelClass(**item) for item in volume_manifest.source_run(volumes).get("classes", [])
+    ]
     labelling = Labelling(classes, model=model)
-    described = manifest.describe_volumes("refine", settings, volumes)
+    described = volume_manifest.describe_volumes("refine", settings, volumes)
     return _run(described, settings, volumes, confidence, labelling, REFINE, call)
 
 
@@ -97,7 +99,7 @@ def needs(settings: VolumeSettings) -> Needs:
     if isinstance(settings, RefineSettings):
         settings = _with_labels_of_out(settings)
     volumes, out = _opened(settings), Path(settings.out)
-    described = manifest.describe_volumes(_JOB_OF[type(settings)], settings, volumes)
+    described = volume_manifest.describe_volumes(_JOB_OF[type(settings)], settings, volumes)
     manifest.check_fits(out, Workspace(out).manifest(), described)
     if isinstance(settings, TrainSettings | SegmentSettings):
         _labelling(settings, described)

@@ -126,7 +126,7 @@ class Watch:
             other_inputs(settings) | {root},
         )
 
-    def events(self, start: Callable[[Any], Path]) -> Generator[Event, None, None]:
+    def events(self, start: Callable[[Any], Path]) -> Generator[Event]:
         idle = self._polling.idle
         with self._ledger.held():
             yield event("watching", self._folder, self._ledger.root)

@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 
-Array: TypeAlias = Any  # A NumPy or CuPy array; CuPy ships no type stubs.
-Item = TypeVar("Item")
+type Array = Any  # A NumPy or CuPy array; CuPy ships no type stubs.
 
 compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
@@ -59,7 +58,7 @@ def limit_threads(count: int) -> Iterator[None]:
         _thread_limit.reset(token)
 
 
-def run_threaded(work: Callable[[Item], object], items: Iterable[Item]) -> None:
+def run_threaded[Item](work: Callable[[Item], object], items: Iterable[Item]) -> None:
     """Call `work` on every item. Numba's own pool is avoided: Dask's threads cannot share it."""
     items = list(items)
     threads = min(thread_count(), len(items))

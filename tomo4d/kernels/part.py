@@ -27,7 +27,7 @@ class Part:
     columns: slice
 
     @classmethod
-    def around(cls, box: tuple[slice, slice], size: int, whole: Projector) -> "Part | None":
+    def around(cls, box: tuple[slice, slice], size: int, whole: Projector) -> Part | None:
         """`box` lies in a slice of `size`, in the middle of `whole`'s. A large box gives nothing."""
         sides, margin = [range(size)[side] for side in box], (whole.size - size) // 2
         side = max(map(len, sides)) + 2 * _RIM
@@ -36,7 +36,7 @@ class Part:
         return cls._at([margin + (own.start + own.stop - side) // 2 for own in sides], side, whole)
 
     @classmethod
-    def holding_sample(cls, sinograms: Array, noise: float, whole: Projector) -> "Part | None":
+    def holding_sample(cls, sinograms: Array, noise: float, whole: Projector) -> Part | None:
         """Around whatever casts a clear shadow. A sample that is not small gives nothing."""
         shadows = to_host(blurred(sinograms, _BLUR).max(axis=0))
         shaded = shadows > max(_SHADED * shadows.max(), _SHARP * noise / _NOISE_GAIN)
@@ -53,7 +53,7 @@ class Part:
         return cls._at(np.rint(middle + (whole.size - side) / 2).astype(int).tolist(), side, whole)
 
     @classmethod
-    def _at(cls, corner: list[int], side: int, whole: Projector) -> "Part":
+    def _at(cls, corner: list[int], side: int, whole: Projector) -> Part:
         rows, columns = np.clip(corner, 0, whole.size - side).tolist()
         return cls(whole, slice(rows, rows + side), slice(columns, columns + side))
 

@@ -39,7 +39,7 @@ class Smoothing(NamedTuple):
     strength: float
 
     @classmethod
-    def measured(cls, sinograms: Array, strength: float) -> "Smoothing":
+    def measured(cls, sinograms: Array, strength: float) -> Smoothing:
         xp = namespace(sinograms)
         thickest = float(xp.quantile(abs(sinograms), 0.99)) or 1.0
         return cls(max(noise_level(sinograms), _QUIETEST * thickest), thickest, strength)

@@ -14,7 +14,7 @@ class Patch(NamedTuple):
     clean: np.ndarray
     labels: np.ndarray
 
-    def turned(self, down: int, right: int, swap: int) -> "Patch":
+    def turned(self, down: int, right: int, swap: int) -> Patch:
         """One of the eight flips and turns within the slice; each argument is 1 or −1."""
         flipped = (part[..., ::down, ::right] for part in self)
         return Patch(*(part.swapaxes(-1, -2) if swap > 0 else part for part in flipped))

@@ -39,7 +39,7 @@ class Segmenter(ABC):
         self.network.to(device, self.dtype)
 
     @staticmethod
-    def of(network: Network, offset: float, scale: float, device: str) -> "Segmenter":
+    def of(network: Network, offset: float, scale: float, device: str) -> Segmenter:
         kind = _Tiled if isinstance(network, CompactNet) else _Windowed
         return kind(network, offset, scale, device)
 

@@ -26,7 +26,7 @@ class Calibration:
     open_beam: float = 1.0
 
     @classmethod
-    def stored(cls, folder: Path, scan: Scan, result: dict) -> "Calibration":
+    def stored(cls, folder: Path, scan: Scan, result: dict) -> Calibration:
         flats = tuple(folder / f"flat-{place}.npy" for place in result["places"])
         return cls(
             folder / "dark.npy" if scan.darks else None,

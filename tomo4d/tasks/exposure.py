@@ -56,7 +56,7 @@ class Exposure:
             return Recorded(values, keep)
         return self.calibration.around(values, self.indices, rows, keep)
 
-    def as_recorded(self) -> "Exposure":
+    def as_recorded(self) -> Exposure:
         """The same projections without phase retrieval."""
         return replace(self, unpacked=None) if self._retrieved else self
 

@@ -1,7 +1,6 @@
 """Which method and upsampling a run uses, and whether its scans allow them."""
 
 from importlib.util import find_spec
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from tomo4d.kernels.upsample import UDNN_WINDOW
 from tomo4d.settings.tomography import ReconstructSettings, RunSettings
 from tomo4d.tasks.plan import Plan
 
-SomeSettings = TypeVar("SomeSettings", bound=ReconstructSettings)
 _SPARSE = 0.5  # projections per column, at and below which plain FBP can be bettered
 _UPSAMPLED, _MOST_UPSAMPLING = 0.75, 16
 
@@ -20,7 +18,9 @@ def _sparse(plan: Plan) -> bool:
     return plan.series.projections <= _SPARSE * plan.grid.size
 
 
-def with_method(settings: SomeSettings, plan: Plan) -> SomeSettings:
+def with_method[SomeSettings: ReconstructSettings](
+    settings: SomeSettings, plan: Plan
+) -> SomeSettings:
     """The settings with `auto` decided."""
     method = settings.method
     interpolates = (settings.upsample or 0) > 1 or settings.interpolation != "linear"

@@ -159,7 +159,7 @@ class Recipe:
         make = self.prepared(slices)
         return device.compute(lambda xp: download(make(xp).box))
 
-    def plain(self) -> "Recipe":
+    def plain(self) -> Recipe:
         """By filtered backprojection, which needs nothing fitted first."""
         method = replace(self.method, name="fbp", smoothing=None)
         return replace(self, method=method, upsampling=Upsampling(), guides=())

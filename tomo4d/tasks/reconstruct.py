@@ -15,18 +15,17 @@ from tomo4d.kernels.gridding.cpu import release_buffers
 from tomo4d.kernels.transfers import download
 from tomo4d.settings.tomography import RunSettings
 from tomo4d.tasks.blocks import Block, Done
-from tomo4d.tasks.findings import time_points
 from tomo4d.tasks.method_choice import upsampling
 from tomo4d.tasks.needs import block_memory
 from tomo4d.tasks.prepare import unpack
 from tomo4d.tasks.recipe import Recipe, recipe, recipe_key
+from tomo4d.tasks.repairs import tell_repairs
 from tomo4d.tasks.run import Progress, Run
 
 _OF_LABELS = (
     *("classes", "hmm", "drift", "refined_voxels", "label_images", "further_images"),
     *("label_keys", "measured", "meshed"),
 )
-_MANY_DEAD = 0.02
 
 
 def _image(run: Run, part: Progress) -> Image:
@@ -114,43 +113,6 @@ def _reconstruct(
             checks = [result["misfit"] or (None, None) for result in results[slabs // 2 :: slabs]]
             run.manifest["misfit"], run.manifest["noise"] = map(list, zip(*checks, strict=True))
         release_buffers()
-
-
-def tell_repairs(run: Run, part: Progress, results: list[dict[str, int]]) -> None:
-    """`results` are those of every slab, in order."""
-    by_frame = {number: Counter[str]() for number in part.series.chosen}
-    repaired, slabs = run.manifest["repaired"], len(results) // len(by_frame)
-    for at, result in enumerate(results):
-        by_frame[part.series.chosen[at // slabs]].update(result)
-        repaired.update(result)
-    _warn_of_repairs(run, part, by_frame)
-    kinds = {"dead": "pixels without a usable value", "zingers": "zinger pixels"}
-    filled = [f"{repaired[kind]:,} {said}" for kind, said in kinds.items() if repaired[kind]]
-    if part is run.volumes and filled:
-        run.note(f"{' and '.join(filled)} were filled in from their neighbours.")
-    if repaired["clipped"]:
-        run.warn(
-            f"{repaired['clipped']:,} voxels lie outside what uint16 holds here, and are stored at"
-            " its limits. Use --dtype float32 to keep them."
-        )
-
-
-def _warn_of_repairs(run: Run, part: Progress, by_frame: dict[int, Counter[str]]) -> None:
-    if blank := [number for number, counts in by_frame.items() if counts["blank"]]:
-        run.warn(
-            f"Some projections of {time_points(run, part, blank)} had no beam, and were filled in "
-            "from those around them."
-        )
-    rows, columns = (
-        len(run.plan.grid.detector_rows(slice(None))),
-        part.series.scans[0].projections.shape[1],
-    )
-    most = _MANY_DEAD * rows * columns * part.series.projections
-    if starved := [number for number, counts in by_frame.items() if counts["dead"] > most]:
-        run.warn(
-            f"Over {_MANY_DEAD:.0%} of the pixels of {time_points(run, part, starved)} have no counts. "
-            "Where the beam does not get through, values are too low and detail is lost."
-        )
 
 
 def _reconstruct_slab(

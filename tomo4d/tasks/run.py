@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tomo4d.errors import InputError
 from tomo4d.io.store import Image
@@ -16,8 +16,6 @@ from tomo4d.tasks.plan import Plan, Series
 from tomo4d.tasks.survey import Alignment
 
 log = logging.getLogger("tomo4d")
-AnySettings = TypeVar("AnySettings", covariant=True)
-SomeSettings = TypeVar("SomeSettings", bound=ReconstructSettings, covariant=True)
 
 
 @dataclass
@@ -45,7 +43,7 @@ class Progress(Stored):
 
 
 @dataclass(kw_only=True)
-class Work(Generic[AnySettings]):
+class Work[AnySettings]:
     settings: AnySettings
     runner: Runner
     manifest: dict[str, Any]
@@ -86,7 +84,7 @@ class Work(Generic[AnySettings]):
 
 
 @dataclass(kw_only=True)
-class Run(Work[SomeSettings]):
+class Run[SomeSettings: ReconstructSettings](Work[SomeSettings]):
     """A job that starts from raw scans."""
 
     plan: Plan

@@ -21,7 +21,8 @@ from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import Labelled, LabelledRun, Labelling
 from tomo4d.tasks.prepare import unpack
 from tomo4d.tasks.recipe import Recipe, recipe, recipe_key
-from tomo4d.tasks.reconstruct import memory_per_block, tell_repairs
+from tomo4d.tasks.reconstruct import memory_per_block
+from tomo4d.tasks.repairs import tell_repairs
 from tomo4d.tasks.train import ReadSlices
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class _Model:
     gain: float
 
     @classmethod
-    def of(cls, labelling: Labelling) -> "_Model":
+    def of(cls, labelling: Labelling) -> _Model:
         """Keyed by the weights, not the recipe: the same training on another device gives others."""
         folder = labelling.model
         assert folder
@@ -49,7 +50,7 @@ class _Model:
 
 
 @lru_cache(maxsize=2)
-def _segmenter(model: _Model, where: str) -> "Segmenter":
+def _segmenter(model: _Model, where: str) -> Segmenter:
     from tomo4d.io.model_weights import load_network
     from tomo4d.models.segmenter import Segmenter
 

@@ -91,7 +91,7 @@ class _Training:
                 )
         return given > 0.8
 
-    def _examples(self, halo: int) -> tuple["Examples", bool]:
+    def _examples(self, halo: int) -> tuple[Examples, bool]:
         from tomo4d.models.examples import UNLABELLED, Examples, rows_around
 
         material, classes = self.material, len(self.classes)
@@ -120,7 +120,7 @@ class _Training:
             volume[...] = self._read(variant, rows)
         return Examples(volumes, clean, labels, rows, classes), mixed
 
-    def _synthetic(self, real: "Examples") -> "Examples":
+    def _synthetic(self, real: Examples) -> Examples:
         from tomo4d.models.examples import Examples
 
         clean, labels = synthetic_sample(real.clean, real.labels, real.classes, self.course["seed"])

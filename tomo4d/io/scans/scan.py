@@ -54,7 +54,7 @@ class Images:
     items: tuple[tuple[Source, int], ...] = ()
 
     @classmethod
-    def of(cls, sources: Iterable[Source]) -> "Images":
+    def of(cls, sources: Iterable[Source]) -> Images:
         items: list[tuple[Source, int]] = []
         for source in sources:
             if items and source.shape[1:] != items[0][0].shape[1:]:
@@ -69,7 +69,7 @@ class Images:
     def __len__(self) -> int:
         return len(self.items)
 
-    def select(self, indices: Sequence[int] | np.ndarray) -> "Images":
+    def select(self, indices: Sequence[int] | np.ndarray) -> Images:
         return Images(tuple(self.items[index] for index in indices))
 
     @property
@@ -124,6 +124,14 @@ class Scan:
     flats: Images = field(default_factory=Images)
     flat_places: np.ndarray | None = None  # for each flat, how many projections came before it
     darks: Images = field(default_factory=Images)
+    dark_level: float | None = None  # counts, where a header gives a number in place of darks
+    # Seconds, one for each projection, flat and dark. None where the file does not say.
+    exposures: np.ndarray | None = None
+    flat_exposures: np.ndarray | None = None
+    dark_exposures: np.ndarray | None = None
+    # The incoming beam's intensity, such as the ring current, for each projection and flat.
+    monitor: np.ndarray | None = None
+    flat_monitor: np.ndarray | None = None
     times: np.ndarray | None = None  # seconds, one for each projection
     numbers: np.ndarray | None = None  # each projection's place in the scan, if some are missing
     pixel_size_mm: float | None = None
@@ -137,11 +145,11 @@ class Scan:
     warnings: list[str] = field(default_factory=list)
 
     def keep_first(self, count: int) -> None:
-        """Of the projections, with their angles and times."""
+        """Of the projections, with their logs."""
         self.projections = self.projections.select(range(count))
-        self.angles, self.times = (
-            None if log is None else log[:count] for log in (self.angles, self.times)
-        )
+        for name in "angles", "times", "exposures", "monitor":
+            if (log := getattr(self, name)) is not None:
+                setattr(self, name, log[:count])
 
     @property
     def files(self) -> list[Path]:

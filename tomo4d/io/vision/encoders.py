@@ -38,7 +38,7 @@ def find_encoder(name: str) -> tuple[Path | None, EncoderCard]:
             arguments=config.get("model_args", {}),
             **{key: config.get("pretrained_cfg", config)[key] for key in ("mean", "std")},
         )
-    except (OSError, TypeError, KeyError, ValidationError):
+    except OSError, TypeError, KeyError, ValidationError:
         raise InputError(f"--encoder {name} is not {_FOLDER}.") from None
 
 

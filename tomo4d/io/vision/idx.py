@@ -38,7 +38,7 @@ def _read(path: Path, axes: int, modified: int) -> np.ndarray:
             kind, *shape = struct.unpack(f">{1 + axes}I", file.read(4 + 4 * axes))
             if kind == _UNSIGNED_BYTES + axes and 0 < math.prod(shape) <= MAX_BYTES:
                 return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
-    except (OSError, EOFError, ValueError, struct.error, zlib.error):
+    except OSError, EOFError, ValueError, struct.error, zlib.error:
         pass
     raise InputError(f"{path} is damaged, or is not an IDX file of up to {MAX_BYTES >> 30} GB.")
 

@@ -110,7 +110,7 @@ def _video(path: Path) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:
             about = next(stream)
             check_size(path, *about["size"])
             yield about, stream
-    except (OSError, RuntimeError, IndexError):
+    except OSError, RuntimeError, IndexError:
         raise InputError(f"{path} is damaged, or is not a video that ffmpeg can read.") from None
 
 
@@ -155,7 +155,7 @@ def read_depth(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         try:
             values = np.load(path, mmap_mode="r")
-        except (OSError, ValueError, EOFError):
+        except OSError, ValueError, EOFError:
             raise InputError(f"{path} is damaged, or is not an array of numbers.") from None
     else:
         with _opened(path) as image:

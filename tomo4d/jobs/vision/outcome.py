@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
             return f"Done with {self._counts()}. Wrote {self.record['settings']['out']}"
         rows = [["", *self.scores], *self._score_rows()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = ["   ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]
         return "\n".join([*lines, f"Scored on {self._counts()}."])
 
     def key_numbers(self) -> list[dict[str, str]]:

@@ -13,7 +13,7 @@ class Mesh(NamedTuple):
     faces: np.ndarray  # (m, 3) int32, anticlockwise as seen from outside
 
     @classmethod
-    def of(cls, vertices: np.ndarray, faces: np.ndarray) -> "Mesh":
+    def of(cls, vertices: np.ndarray, faces: np.ndarray) -> Mesh:
         """With the types that the compiled loops take."""
         return cls(
             np.array(vertices, np.float64, order="C").reshape(-1, 3),
@@ -33,7 +33,7 @@ class Mesh(NamedTuple):
         """Of the vertices."""
         return unit(area_vectors(*self))
 
-    def only(self, kept: np.ndarray) -> "Mesh":
+    def only(self, kept: np.ndarray) -> Mesh:
         """The faces of a mask, and no vertex that they do not use."""
         faces, used = self.faces.compress(kept, axis=0), np.zeros(len(self.vertices), bool)
         used[faces] = True

@@ -17,7 +17,7 @@ class Runs(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, volume: np.ndarray) -> "Runs":
+    def of(cls, volume: np.ndarray) -> Runs:
         flat, ends = volume.ravel(), np.empty(volume.size, bool)
         np.not_equal(flat[:-1], flat[1:], out=ends[:-1])
         ends[volume.shape[2] - 1 :: volume.shape[2]] = True
@@ -25,19 +25,19 @@ class Runs(NamedTuple):
         return cls._ending_at(last, flat[last], volume.shape)
 
     @classmethod
-    def unpacked(cls, packed: np.ndarray, height: int, width: int) -> "Runs":
+    def unpacked(cls, packed: np.ndarray, height: int, width: int) -> Runs:
         last = np.cumsum(packed[0], dtype=np.int64) - 1
         return cls._ending_at(
             last, packed[1], (int(last[-1] + 1) // (height * width), height, width)
         )
 
     @classmethod
-    def _ending_at(cls, last: np.ndarray, ids: np.ndarray, shape: tuple[int, ...]) -> "Runs":
+    def _ending_at(cls, last: np.ndarray, ids: np.ndarray, shape: tuple[int, ...]) -> Runs:
         rows = np.searchsorted(last, np.arange(shape[0] * shape[1] + 1) * shape[2])
         return cls(np.diff(last, prepend=-1).astype(np.int32), ids.astype(np.int32), rows, shape)
 
     @classmethod
-    def stacked(cls, parts: Sequence["Runs"]) -> "Runs":
+    def stacked(cls, parts: Sequence[Runs]) -> Runs:
         if len(parts) == 1:
             return parts[0]
         lengths, ids, rows, shapes = zip(*parts, strict=True)
@@ -52,16 +52,16 @@ class Runs(NamedTuple):
         lengths = np.diff(np.cumsum(self.lengths, dtype=np.int64)[ends], prepend=0)
         return np.stack([lengths, self.ids[ends]], dtype=np.int32)
 
-    def planes(self, wanted: slice) -> "Runs":
+    def planes(self, wanted: slice) -> Runs:
         (start, stop, _), height = wanted.indices(self.shape[0]), self.shape[1]
         rows = self.rows[start * height : stop * height + 1]
         own, shape = slice(rows[0], rows[-1]), (stop - start, *self.shape[1:])
         return Runs(self.lengths[own], self.ids[own], rows - rows[0], shape)
 
-    def with_ids(self, ids: np.ndarray) -> "Runs":
+    def with_ids(self, ids: np.ndarray) -> Runs:
         return self._replace(ids=ids.astype(np.int32, copy=False))
 
-    def renamed(self, table: np.ndarray) -> "Runs":
+    def renamed(self, table: np.ndarray) -> Runs:
         return self.with_ids(table.astype(np.int32, copy=False)[self.ids])
 
     def voxels(self, ids: int) -> np.ndarray:

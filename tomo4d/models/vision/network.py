@@ -22,7 +22,7 @@ class VisionNetwork(nn.Module):
     encoder_rate: ClassVar[float] = 2e-4  # if it is fine-tuned
     encodings = 1  # of each image
 
-    def __init__(self, encoder: "Encoder") -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder, self.levels = encoder, encoder.levels(self.finest)
 

@@ -124,7 +124,7 @@ class SmallImages(Classifying):
             images * 6 * (self.settings.size or (self.shape_for(1)[0] if self._card else 32)) ** 2
         )
 
-    def shelved(self, school: "School", encoder: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def shelved(self, school: School, encoder: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The images, as the `encoder` network gives them if there is one, and their classes or −1."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         shelf, shape = school.shelf(len(school.share.items)), self.shape_for(1)

@@ -146,7 +146,7 @@ class Describe(Task):
     def scratch_bytes(self, images: int) -> int:
         return super().scratch_bytes(images) * (self.options["frames"] if self._card else 1)
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         from tomo4d.models.vision.describe import ANSWER, END, TextLesson
 
         network = school.built(lambda: self.untrained(self.encoder_folder))

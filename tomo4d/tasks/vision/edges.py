@@ -107,7 +107,7 @@ class Edges(Task):
                     parts.append([features, labels[rows[own], columns[own]]])
         return parts
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         from tomo4d.models.vision.edges import PointLesson
 
         settings, items = self.settings, school.share.items

@@ -67,7 +67,7 @@ class Egomotion(SmallImages):
         }
         card.trained_on.settings |= how | {"pretrained": model_card.weights_digest(lender)}
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         from tomo4d.io.model_weights import load_weights, write_tensors
         from tomo4d.models.vision.classifier import ClassLesson
         from tomo4d.models.vision.egomotion import EgomotionLesson, SlowLesson

@@ -101,7 +101,7 @@ class Endoscopy(Task):
         scale = np.median(ratios) if known.any() else 1
         numbers = scale * span(rays, far), scale * far.mean(1), span(rays, np.ones_like(far))
         columns = (values.tolist() for values in (rows["name"], *numbers, rows["size_mm"], known))
-        return scale * depth, list(map(_Mark, ends, *columns))
+        return scale * depth, list(map(_Mark, ends, *columns, strict=False))
 
     def predict(self, item: Item, frame: Frame) -> Prediction:
         depth, marks = self._measured(item, frame)

@@ -95,7 +95,7 @@ class Gaze(Task):
         fixated = self._fixated(item, frame, shape).astype(np.float32)
         return [looked[None], fixated[None], np.array(label)]
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         raw = replace(school.share, items=[i for i in school.share.items if "time_ms" in i.rows])
         found = raw.each(lambda item: self._from_raw(item, item.source.image()), part=0)
         if rows := [row for _, rows in found for row in rows]:

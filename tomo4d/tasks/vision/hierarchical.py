@@ -40,7 +40,7 @@ class Hierarchical(SmallImages):
     def _groups(self, members: np.ndarray) -> list[list[str]]:
         return [list(compress(self.classes, own)) for own in members]
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         from tomo4d.models.vision.hierarchical import FlatLesson, SpecialistLesson
 
         settings, network = self.settings, school.built(lambda: self.untrained(self.encoder_folder))

@@ -92,7 +92,7 @@ class Measure(Task):
             )
         return _Objects(marks, rays, poses, rows)
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         read = [own for _, own in school.each(lambda i: self._objects(i, i.source.image()))]
         parts = zip(*((own.rays, own.poses, own.rows["truths"]) for own in read), strict=True)
         rays, poses, truths = map(np.concatenate, parts)

@@ -97,7 +97,7 @@ class Motion(Task):
     def scratch_bytes(self, images: int) -> int:
         return super().scratch_bytes(max(images, _PAIRS))
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         from tomo4d.models.vision.motion import FIELD
 
         network = school.built(lambda: self.untrained(self.encoder_folder))

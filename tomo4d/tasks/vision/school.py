@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tomo4d.models.vision.network import VisionNetwork
 from tomo4d.tasks.vision.gathering import Item, usual_size
 from tomo4d.tasks.vision.run import Share
 
-Network = TypeVar("Network", bound=VisionNetwork)
 CACHE_BYTES = 4 << 30  # of encoded views
 _PREPARING = 0.3  # of the time
 
@@ -69,7 +68,7 @@ class School:
     def shelf(self, most: int) -> Shelf:
         return Shelf(self.scratch, most)
 
-    def built(self, make: Callable[[], Network]) -> Network:
+    def built[Network: VisionNetwork](self, make: Callable[[], Network]) -> Network:
         settings = self.share.task.settings
         with training.seeded(settings.seed):
             network = make().to(device.current()).eval()

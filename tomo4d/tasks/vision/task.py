@@ -198,7 +198,7 @@ class Task(ABC):
         views = max(2 * images, min(16 * images, 4000))
         return views * getattr(self.settings, "size", 0) ** 2 * _PIXEL_BYTES
 
-    def fit(self, school: "School") -> Any:
+    def fit(self, school: School) -> Any:
         """The trained network."""
         return school.train(lambda: self.untrained(self.encoder_folder))
 

@@ -23,13 +23,17 @@ def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) 
     files = {volume.path: volume.files for volume in volumes}
     inputs = [input_entry("series", path, "volume", own) for path, own in files.items()]
     shape, source = volumes[0].shape, source_run(volumes)
+    grid = source.get("grid", {})
+    size = settings.pixel_size or grid.get("voxel_size_um")
+    sizes = (not settings.pixel_size and grid.get("voxel_sizes_um")) or (size and [size] * 3)
     return common(job, settings, inputs) | {
         "grid": {
             "shape": [len(volumes), *shape],
             "bin": 1,
             "box": [[0, side] for side in shape],
             "slab_depth": slab_depth(shape[1] * shape[2]),
-            "voxel_size_um": settings.pixel_size or source.get("grid", {}).get("voxel_size_um"),
+            "voxel_size_um": size,
+            **({"voxel_sizes_um": sizes} if sizes else {}),
         },
         "value_unit": source.get("value_unit", "the unit of the given volumes"),
         "frames": source.get("frames", list(range(len(volumes)))),

@@ -67,16 +67,16 @@ def train(run: VolumeRun) -> None:
 
 def _create_image(run: VolumeRun, dtype: str) -> Image:
     grid, times = run.manifest["grid"], run.manifest["times"]
-    size, ticks = grid["voxel_size_um"], times or run.manifest["frames"]
+    sizes, ticks = grid.get("voxel_sizes_um"), times or run.manifest["frames"]
     run.begin_writing()
     run.volumes.keys = {t: digest(VERSION, volume.key) for t, volume in enumerate(run.given)}
     run.volumes.image = Image(
         run.out / "volumes.ome.zarr",
         tuple(grid["shape"]),
         grid["slab_depth"],
-        (time_step(ticks), *[size or 1.0] * 3),
+        (time_step(ticks), *(sizes or [1.0] * 3)),
         (ticks[0], 0.0, 0.0, 0.0),
-        ("second" if times else None, "micrometer" if size else None),
+        ("second" if times else None, "micrometer" if sizes else None),
         dtype,
     )
     run.image.create({"value_unit": run.manifest["value_unit"], "frames": run.manifest["frames"]})

@@ -67,6 +67,13 @@ class ScanSettings(Settings):
     sinograms: bool = Field(
         False, description="Each image is one row's sinogram, not a projection."
     )
+    axis: Annotated[Literal["vertical", "horizontal"], AnyCase] = Field(
+        "vertical",
+        description=(
+            "How the rotation axis lies in the images. With horizontal, rows and columns are"
+            " swapped on reading, for every other option too."
+        ),
+    )
     values: Annotated[Literal["counts", "transmission", "attenuation"] | None, AnyCase] = Field(
         None, description="What the pixels hold, for scans without flats."
     )
@@ -86,6 +93,9 @@ class ScanSettings(Settings):
     )
     center: Annotated[float | None, OrAuto] = Field(
         None, description="The rotation axis's 0-based unbinned column. By default it is found."
+    )
+    check: bool = Field(
+        True, description="Refuse scans whose projections contradict their angles or settings."
     )
 
 

@@ -179,7 +179,28 @@ def _refine(slopes: np.ndarray, offsets: np.ndarray, guess: float, reach: float)
     shift = shifts[best] + spacing * np.clip((before - after) / bend / 2, -1, 1)
     # Neighbouring rows see the same sample, so their errors do not average out like noise.
     error = spacing * np.sqrt(max(lowest / freedom, 1) / bend * np.sqrt(slopes.shape[1]))
+    turns = np.exp(2j * np.pi * shift * np.outer(frequency, np.repeat([1, -1], half)))
+    aligned = pairs.view(complex) * turns[:, None, :, None]
+    error = np.hypot(error, _wobble_error(aligned, precision, frequency))
     return Estimate(float(np.clip(guess + shift, 0, columns - 1)), float(max(error, 0.01)))
+
+
+def _wobble_error(spectra: np.ndarray, precision: np.ndarray, frequency: np.ndarray) -> float:
+    """The error from single views being displaced. `spectra` are aligned: (frequency, seam, view, row).
+
+    A half turn's centre rests on its first and last few views, so it is no surer than they are steady.
+    """
+    views = spectra.shape[2]
+    slopes = (2j * np.pi * frequency.reshape(-1, 1, 1, 1) * spectra).view(float)
+    # The misfit's first and second derivatives by a shift of each view.
+    gradient = 2 * np.einsum("fsvr,fsvr->sv", slopes, precision @ spectra.view(float))
+    hessian = 2 * np.einsum("fsvw,fsvw->svw", precision, slopes @ slopes.mT)
+    hessian -= hessian.sum(axis=2, keepdims=True) * np.eye(views)
+    # Noise alone would give each gradient the variance that is on the diagonal.
+    excess = np.square(gradient).sum() - np.trace(hessian, axis1=1, axis2=2).sum()
+    wobble = np.sqrt(max(excess, 0) / np.square(hessian).sum())
+    side = np.repeat([1.0, -1.0], views // 2)
+    return float(wobble * np.linalg.norm(hessian @ side) / abs((hessian @ side @ side).sum()))
 
 
 def follow(estimates: list[Estimate]) -> list[Estimate]:

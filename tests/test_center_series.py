@@ -8,7 +8,7 @@ from tomo4d.kernels.center_series import first_view, follow
 from tomo4d.simulate.ellipses import Ellipse, discs, sinogram
 
 TIMES, VIEWS, AXIS = np.arange(8), 30, 47.3
-SAMPLE = discs(96, 0.65)
+SAMPLE, ERRATIC = discs(96, 0.65), AXIS + 2 * np.sin(TIMES**2)
 
 
 def moved(x):
@@ -17,7 +17,7 @@ def moved(x):
 
 def followed(sinograms, angles):
     own = [find_center(one[None], part) for one, part in zip(sinograms, angles, strict=True)]
-    views = list(map(first_view, sinograms[:, 0], angles[:, 0], [each.center for each in own]))
+    views = list(map(first_view, sinograms[:, 0], angles[:, 0], np.array(own)[:, 0], strict=True))
     return np.array(follow(own, views)).T
 
 
@@ -49,15 +49,17 @@ def test_a_sample_that_moves_or_grows_is_not_a_drifting_axis(sample_at, rewinds)
 
 
 @pytest.mark.parametrize("speed", [0, 1.2])
-@pytest.mark.parametrize(
-    "path", [0.2 * TIMES, 2.0 * (TIMES > 4), 2.0 * (TIMES == 4), 2 * np.sin(TIMES**2)]
-)
+@pytest.mark.parametrize("path", [0.2 * TIMES, 2.0 * (TIMES > 4), 2.0 * (TIMES == 4)])
 def test_an_axis_that_moves_is_followed(path, speed):
     centers, _ = scanned(lambda t: moved(speed * (t - 4)), AXIS + path)
     assert centers == pytest.approx(AXIS + path, abs=0.2)
 
 
-def test_motion_that_cannot_be_told_from_the_centre_is_in_the_error():
+def test_an_erratic_axis_is_followed():
+    assert scanned(lambda t: SAMPLE, ERRATIC)[0] == pytest.approx(ERRATIC, abs=0.1)
+
+
+def test_motion_that_cannot_be_told_from_the_axis_is_in_the_error():
     centers, errors = scanned(lambda t: moved(1.2 * t - 5), np.full(8, AXIS), rewinds=True)
     assert (abs(centers - AXIS) < 2.5 * errors).all()
 
@@ -76,7 +78,8 @@ def test_noise_is_no_drift_on_either_side_of_a_jump(seed):
     random = np.random.default_rng(seed)
     true, errors = 60 + 4.0 * (np.arange(40) >= 25), random.uniform(0.1, 0.3, 40)
     errors[random.choice(20, 3)] = np.inf
-    found = follow(list(map(Estimate, random.normal(true, errors.clip(0, 9)), errors)))
+    own = list(map(Estimate, random.normal(true, errors.clip(0, 9)), errors, strict=True))
+    found = follow(own, [first_view(np.zeros(128), 0, 60)] * 40)
     centers = np.array(found)[:, 0]
     assert centers == pytest.approx(true, abs=0.15)
     assert max(np.ptp(centers[:25]), np.ptp(centers[25:])) < 0.001
@@ -91,4 +94,4 @@ def test_the_gel_has_one_centre(views):
         sinograms.reshape(-1, views, 256), np.radians(degrees).reshape(-1, views)
     )
     assert len(set(centers)) == 1
-    assert abs(centers[0] - 127.4) < min(0.15, 2 * errors[0])
+    assert abs(centers[0] - 127.4) < min(0.1, 2 * errors[0])

@@ -15,7 +15,7 @@ import scipy.fft
 from tomo4d.kernels.center import Estimate
 from tomo4d.kernels.detector import blurred
 
-_SAMPLES, _UPSAMPLING = 256, 32
+_SAMPLES, _UPSAMPLING = 256, 4
 _LIKE_ANGLES = np.cos(np.radians(10))
 _NEGLIGIBLE, _SMALLEST_JUMP = 0.1, 0.5  # pixels
 # In units of twice the log-likelihood: what drift, and motion within turns, must each explain.
@@ -42,13 +42,18 @@ def first_view(view: np.ndarray, angle: float, center: float) -> FirstView:
     return FirstView(float(angle), spacing, (slopes / (abs(slopes).max() or 1)).round(3).tolist())
 
 
-def follow(estimates: list[Estimate], views: Sequence[FirstView] = ()) -> list[Estimate]:
+def follow(estimates: list[Estimate], views: Sequence[FirstView]) -> list[Estimate]:
     """The likeliest of a steady, a drifting and a jumping axis. A steady one gets one value."""
     centers, errors = np.array(estimates).T
     known = np.isfinite(errors)
     if known.sum() < 2:
         return [estimates[known.argmax()]] * len(estimates) if known.any() else estimates
-    moved, changed = _motion(views) if views else np.zeros((2, len(centers)))
+    steps = np.array([_step(*pair) for pair in pairwise(views)])
+    facing = np.sign(np.cos(np.diff([view.angle for view in views])))
+    steps[~(known[:-1] & known[1:])] = np.nan
+    typical = np.median(errors[known])
+    centers -= np.clip(_bias(np.where(facing < 0, steps[:, 0], np.nan)), -3 * typical, 3 * typical)
+    moved, changed = _motion(np.nan_to_num(steps), facing)
     share, doubt, scatter, drift = np.array(
         [(*motion, s, d) for motion in _MOTIONS for s in _SCATTERS for d in _DRIFTS]
     ).T
@@ -59,26 +64,38 @@ def follow(estimates: list[Estimate], views: Sequence[FirstView] = ()) -> list[E
     means, variances, cost = _filter(seen, noise, drift + jumps)
     cost += _DRIFT_COST * ((drift > 0) + (jumps > 0).sum(axis=0)) + _MOTION_COST * (doubt > 0)
     best = cost.argmin()
-    mean, variance, steps = means[:, best], variances[:, best], drift[best] + jumps[:, best]
+    mean, variance, walk = means[:, best], variances[:, best], drift[best] + jumps[:, best]
     for t in reversed(range(len(centers) - 1)):
-        gain = variance[t] / (variance[t] + steps[t + 1])
+        gain = variance[t] / (variance[t] + walk[t + 1])
         mean[t] += gain * (mean[t + 1] - mean[t])
-        variance[t] += gain**2 * (variance[t + 1] - variance[t] - steps[t + 1])
+        variance[t] += gain**2 * (variance[t + 1] - variance[t] - walk[t + 1])
     if np.ptp(mean) < _NEGLIGIBLE:
         mean, variance = np.full_like(mean, mean.mean()), variance + mean.var()
     # Time points share their systematic error, so pooling is credited with halving it at most.
-    typical = np.median(errors[known])
     floor = np.clip(_NEGLIGIBLE, typical / 2, typical)
+    rivals = np.average((share - share[best]) ** 2, weights=np.exp((cost[best] - cost) / 2))
     # Steady motion misleads all time points alike, if they all start from the same side.
-    unresolved = 0 if share[best] else moved.mean() / 4
-    errors = np.hypot(np.sqrt(np.maximum(variance, floor**2)), unresolved)
+    unseen = 0 if share[best] else moved.mean() / 4
+    errors = np.sqrt(np.maximum(variance, floor**2) + np.maximum(rivals * moved**2 / 4, unseen**2))
     return [Estimate(float(c), float(e)) for c, e in zip(mean, errors, strict=True)]
 
 
-def _motion(views: Sequence[FirstView]) -> tuple[np.ndarray, np.ndarray]:
+def _bias(shifts: np.ndarray) -> float:
+    """What all estimates are off by, from the shifts between first views that face each other.
+
+    Those have no gap in angle between them, as the ends of a half turn do. Over a full turn, the
+    sample's own motion cancels.
+    """
+    turns = (shifts[:-1] + shifts[1:]) / 4
+    if len(turns := turns[np.isfinite(turns)]) < 2:
+        return 0.0
+    bias = np.median(turns)
+    doubt = 2.6 * np.median(abs(turns - bias)) / np.sqrt(len(turns) - 1)
+    return float(bias) if abs(bias) > 2 * doubt else 0.0
+
+
+def _motion(steps: np.ndarray, facing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far the sample may have moved within each time point, and changed in any way, in pixels."""
-    steps = np.array([_step(*pair) for pair in pairwise(views)])
-    facing = np.sign(np.cos(np.diff([view.angle for view in views])))
     arriving, leaving = steps * np.stack([facing, np.ones_like(facing)], axis=1), steps
     before, after = (
         np.concatenate([leaving[:1], arriving]),
@@ -95,12 +112,14 @@ def _step(first: FirstView, second: FirstView) -> tuple[float, float]:
     facing = np.cos(second.angle - first.angle)
     a, b = np.array(first.slopes), np.array(second.slopes)
     if abs(facing) < _LIKE_ANGLES or not (a.any() and b.any()):
-        return 0.0, 0.0
+        return np.nan, np.nan
     b = b if facing > 0 else -b[::-1]
     a, b = a / np.linalg.norm(a), b / np.linalg.norm(b)
     spectra, length = scipy.fft.rfft([a, b], 2 * _SAMPLES), 2 * _SAMPLES * _UPSAMPLING
     match = scipy.fft.irfft(spectra[1] * spectra[0].conj(), length)
-    shift = np.fft.fftfreq(length, 1 / (2 * _SAMPLES))[match.argmax()]
+    before, peak, after = match.take((best := match.argmax()) + np.arange(-1, 2), mode="wrap")
+    shift = best + (before - after) / (before - 2 * peak + after) / 2
+    shift = (shift / _UPSAMPLING + _SAMPLES) % (2 * _SAMPLES) - _SAMPLES
     change = np.linalg.norm(a - b) / np.linalg.norm(np.diff(a))
     return shift * first.spacing, max(change, abs(shift)) * first.spacing
 

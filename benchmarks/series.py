@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.large import POOL, bouncing, command, print_stages, write_scan
 from benchmarks.timing import half_turn, report
-from tomo4d.io.store import open_array
+from tomo4d.io.shards import open_array
 from tomo4d.kernels.metrics import class_iou, confusion
 from tomo4d.simulate.pin import Pin
 

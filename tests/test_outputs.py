@@ -8,7 +8,8 @@ import zarr
 import tomo4d
 from tests.conftest import STEPS
 from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
-from tomo4d.io.store import Image, open_array
+from tomo4d.io.shards import open_array
+from tomo4d.io.store import Image
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.simulation import pin_settings
 from tomo4d.simulate.ellipses import discs

@@ -16,6 +16,14 @@ class UnfinishedError(InputError):
     """A scan is still being written or copied."""
 
 
+class DamagedError(InputError):
+    """A file that tomo4d stored is missing, or is no longer what was written."""
+
+
+class ReplacementError(InputError):
+    """The command would discard results, which it does only with --overwrite."""
+
+
 class RunError(RuntimeError):
     """The work stopped for want of disk, memory or workers. Repeating the command continues it."""
 

@@ -1,4 +1,4 @@
-"""A stored image's levels as arrays that read only what is indexed, for a viewer."""
+"""A stored image's levels as arrays that read only what is indexed."""
 
 import math
 from dataclasses import dataclass

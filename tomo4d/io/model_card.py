@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import read_json, write_json
+from tomo4d.io.files import digest, read_json, write_json
 from tomo4d.settings.tomography import Interpolation, MethodName, NetworkName
 
 CARD, WEIGHTS = "model.json", "model.safetensors"
@@ -132,14 +132,37 @@ def _read[SomeCard: Card](folder: Path, kind: type[SomeCard], task: str) -> Some
             raise InputError(f"{folder} was made by a newer tomo4d. Upgrade to use it.")
         if (found := content.get("task", task)) != task:
             raise InputError(f"{folder} is not a {task} model: it was trained for {found}.")
+    if not is_intact(folder):
+        raise InputError(f"{folder / CARD} is damaged. Restore it from a copy, or train again.")
     try:
         return kind.model_validate(content)
     except ValidationError:
         raise InputError(f"{folder / CARD} is damaged, or is not a {task} model.") from None
 
 
+def _checksum(content: dict[str, Any]) -> str:
+    """Of what decides the labels. The classes' names may be edited by hand."""
+    values = [item["value"] for item in content["classes"]]
+    return digest(values, [content[n] for n in ("architecture", "preprocessing", "trained_on")])
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the card is there, and as it was written. Those of version 0.4 have no checksum."""
+    content = read_json(folder / CARD)
+    try:
+        unchecked = "checksum" not in content or content["format_version"] < FORMAT_VERSION
+        return unchecked or content["checksum"] == _checksum(content)
+    except LookupError, TypeError:
+        return False
+
+
+def write_card(folder: Path, card: Card) -> None:
+    content = card.model_dump(mode="json")
+    write_json(folder / CARD, content | {"checksum": _checksum(content)})
+
+
 def rename_classes(folder: Path, classes: list[LabelClass]) -> None:
     """New names need no new training."""
     card = read_card(folder)
     if card.classes != classes:
-        write_json(folder / CARD, card.model_copy(update={"classes": classes}).model_dump())
+        write_card(folder, card.model_copy(update={"classes": classes}))

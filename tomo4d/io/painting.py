@@ -53,6 +53,7 @@ class Painting:
 def open_painting(path: Path, shape: tuple[int, ...], frame: int | None) -> Painting:
     """On time point `frame`, or else on the reference. Blank tiles take no space."""
     import zarr
+    from zarr.codecs import ZstdCodec
 
     if not path.exists():
         zarr.create_array(
@@ -61,6 +62,7 @@ def open_painting(path: Path, shape: tuple[int, ...], frame: int | None) -> Pain
             dtype="uint8",
             chunks=(1, *(min(side, _TILE) for side in shape[1:])),
             fill_value=UNPAINTED,
+            compressors=ZstdCodec(checksum=True),
             dimension_names=("z", "y", "x"),
             attributes={_MARK: {"frame": frame}},
         )

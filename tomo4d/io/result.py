@@ -1,10 +1,13 @@
 """The images of a finished OUT, and all of them as a lazy xarray dataset."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tomo4d.errors import InputError
+from tomo4d.io.levels import Level
 from tomo4d.io.store import Image, attributes_of
 from tomo4d.io.workspace import Workspace
 
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     import xarray
 
 GREY = ("volumes", "denoised", "preview", "reference")  # They share one unit and one window.
+_OUTERMOST = ("volumes.ome.zarr", "reference.ome.zarr")
 
 
 def label_images(manifest: dict[str, Any]) -> list[str]:
@@ -56,22 +60,42 @@ def positions(image: Image) -> dict[str, np.ndarray]:
     return {axis: first + step * np.arange(count) for axis, count, step, first in sides}
 
 
+def stored_level(path: Path) -> Level | None:
+    """The Zarr array at `path`, if it is one of tomo4d's, so that reading it notices any damage."""
+    path = path.resolve()
+    level = path.parent if path.name == "image" else path
+    if not (re.fullmatch(r"s\d", level.name) and _is_ours(level.parent)):
+        return None
+    image = Image.at(level.parent, 1)
+    root = next((p.parent for p in path.parents if p.name in _OUTERMOST), None)
+    if root and (root / "run.json").exists():
+        listed = stored_images(root, Workspace(root).finished_run()).values()
+        if image.path not in (root / _OUTERMOST[0], *(each.path for each in listed)):
+            raise InputError(
+                f"{image.path} comes from earlier volumes. Repeat `tomo4d run` to renew it."
+            )
+    return Level(image, int(level.name[1]))
+
+
+def _is_ours(group: Path) -> bool:
+    return "layout" in attributes_of(group).get("tomo4d", {})
+
+
 def _finest_level(name: str, image: Image) -> xarray.DataArray:
+    import dask.array
     import xarray
 
-    attributes = attributes_of(image.path)
-    levels = attributes["ome"]["multiscales"][0]["datasets"]
-    finest, *coarser = (image.path / level["path"] for level in levels)
-    others = [path.name for path in coarser if path.parent == finest.parent]
+    level = Level(image, 0, only=0 if not is_series(name) and name != "reference" else None)
     # Whole slices: with the store's small chunks, a full-size series has half a million tasks.
-    group = xarray.open_zarr(finest.parent, consolidated=False, drop_variables=others, chunks=None)
-    array = group[finest.name]
-    array = array.chunk(t=1, z=array.encoding["chunks"][1]).astype(image.dtype)
-    said = {key: value for key, value in attributes["tomo4d"].items() if key != "layout"}
-    array = array.drop_encoding().assign_attrs(said)
-    if name == "reference":
-        return array.rename(t="scan")
-    return array if is_series(name) else array.squeeze("t")
+    chunks = (1, image.chunk_depth, -1, -1)[-level.ndim :]
+    meta = np.empty((0,) * level.ndim, level.dtype)
+    array = dask.array.from_array(level, chunks, name=False, fancy=False, meta=meta)
+    said = attributes_of(image.path)["tomo4d"].items()
+    return xarray.DataArray(
+        array,
+        dims=("scan" if name == "reference" else "t", *"zyx")[-level.ndim :],
+        attrs={key: value for key, value in said if key not in ("layout", "checksum")},
+    )
 
 
 def open(out: str | Path) -> xarray.Dataset:

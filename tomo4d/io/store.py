@@ -4,19 +4,15 @@ Every level of an image has a group of its own, because xarray refuses arrays th
 but not sizes. Labels' levels do not, because the ome-zarr-models validator cannot follow them there.
 """
 
-import os
-import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from tomo4d.errors import InputError
-from tomo4d.io.files import read_json, replacing, write_json
+from tomo4d.io.files import read_json, remove, sealed, unsealed, write_json
+from tomo4d.io.shards import ShardedArray, codecs, damaged, fill_value, shard_name, tiled
 from tomo4d.kernels.arrays import Array, batches, namespace
 from tomo4d.kernels.pyramid import halve
 
@@ -24,8 +20,6 @@ AXES = ("t", "z", "y", "x")
 MOST_HALVINGS = 4  # Slabs are a multiple of 2⁴ deep, so each makes its own part of every level.
 _SMALLEST_SIDE = 512
 _CHUNK = (8, 256, 256)
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
 
 @dataclass(frozen=True)
@@ -42,13 +36,18 @@ class Image:
     window: tuple[float, float] | None = None
     # Which of the pyramid's levels are stored. Each costs a file for every slab.
     levels: Literal["all", "ends", "coarsest"] = "all"
+    # OME-Zarr wants labels to list as many levels as their image, and a preview has only one.
+    lists_finest_only: bool = False
 
     @classmethod
     def at(cls, path: Path, depth: int) -> Image:
         """What `create` wrote there."""
-        if not (own := attributes_of(path).get("tomo4d", {}).get("layout")):
-            raise InputError(f"{path} is missing or out of date. Repeat the command that made it.")
-        own = {name: tuple(v) if isinstance(v, list) else v for name, v in own.items()}
+        said = unsealed(attributes_of(path).get("tomo4d")) or {}
+        if "layout" not in said:
+            raise damaged(path / "zarr.json")
+        own: dict[str, Any] = {
+            name: tuple(v) if isinstance(v, list) else v for name, v in said["layout"].items()
+        }
         return cls(path=path, depth=depth, **own)
 
     @property
@@ -69,9 +68,16 @@ class Image:
     def _compressed(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    def labels(self, name: str, dtype: str, levels: Literal["all", "ends"] = "all") -> Image:
-        path = self.path / "labels" / name
-        return replace(self, path=path, dtype=dtype, is_label=True, window=None, levels=levels)
+    def labels(self, name: str, dtype: str, levels: str = "all") -> Image:
+        return replace(
+            self,
+            path=self.path / "labels" / name,
+            dtype=dtype,
+            is_label=True,
+            window=None,
+            levels="all",
+            lists_finest_only=self.levels == "coarsest",
+        )
 
     def further(self, name: str, dtype: str) -> Image:
         """Another image on the same grid, inside this one's folder."""
@@ -96,8 +102,10 @@ class Image:
         datasets, is_label = [], self.is_label
         for level, shrink in enumerate(self._shrinks):
             if level not in self._levels:
-                shutil.rmtree(self.path / f"s{level}", ignore_errors=True)
+                remove(self.path / f"s{level}")
                 continue
+            if ShardedArray.was_laid_out_anew(self._array_path(level)):
+                remove(self._array_path(level))
             if not is_label:
                 _write_group(self._array_path(level).parent, {})
             write_json(self._array_path(level) / "zarr.json", self._array_metadata(shrink))
@@ -120,15 +128,35 @@ class Image:
         multiscale = {
             "name": name,
             "axes": axes,
-            "datasets": datasets,
+            "datasets": datasets[:1] if self.lists_finest_only else datasets,
             "type": "nearest" if self._compressed else "mean",
         }
         ome = {"version": "0.5", "multiscales": [multiscale], **(ome or {})}
         layout = {name: v for name, v in vars(self).items() if name not in ("path", "depth")}
-        _write_group(self.path, {"ome": ome, "tomo4d": attributes | {"layout": layout}})
-        if is_label:
-            names = sorted(entry.name for entry in self.path.parent.iterdir() if entry.is_dir())
-            _write_group(self.path.parent, {"ome": {"version": "0.5", "labels": names[::-1]}})
+        _write_group(self.path, {"ome": ome, "tomo4d": sealed(attributes | {"layout": layout})})
+
+    def list_labels(self, names: Sequence[str]) -> None:
+        """Viewers open these with the image. Any others in the folder belong to earlier volumes."""
+        if names:
+            _write_group(self.path / "labels", {"ome": {"version": "0.5", "labels": names}})
+        else:
+            remove(self.path / "labels" / "zarr.json")
+
+    def set_display_window(self, black: float, white: float) -> None:
+        """Viewers show the stored numbers, so the window is packed as the values are."""
+        ends = np.array([black, white], float)
+        if packing := self._packing:
+            ends = (ends - packing["add_offset"]) / packing["scale_factor"]
+        # The range of a viewer's slider. Of floats, the extremes would take a pass over the series.
+        limits = ends + np.diff(ends) * [-1, 1]
+        if self._stored_type.kind != "f":
+            limits = np.array([0, np.iinfo(self._stored_type).max])
+            ends = ends.clip(*limits)
+        window = dict(zip(("start", "end", "min", "max"), [*ends, *limits], strict=True))
+        channel = {"active": True, "color": "FFFFFF", "window": window}
+        attributes = attributes_of(self.path)
+        attributes["ome"]["omero"] = {"channels": [channel], "rdefs": {"model": "greyscale"}}
+        _write_group(self.path, attributes)
 
     @property
     def _shrinks(self) -> np.ndarray:
@@ -141,14 +169,18 @@ class Image:
         pieces = -(-slab // _CHUNK)
         return sides, -(-slab // pieces), pieces
 
+    @property
+    def chunk_depth(self) -> int:
+        """How many slices are read together."""
+        return int(self._layout(self._shrinks[0])[1][0])
+
     def _array_metadata(self, shrink: np.ndarray) -> dict[str, Any]:
         sides, chunk, pieces = self._layout(shrink)
         # Noisy floats shrink by a sixth at best, which is not worth halving the speed of writing.
-        codecs = [_BYTES, _ZSTD] if self._compressed else [_BYTES]
         sharding = {
             "chunk_shape": [1, *chunk],
-            "codecs": codecs,
-            "index_codecs": [_BYTES],
+            "codecs": codecs(self._compressed),
+            "index_codecs": codecs(compressed=False),
         }
         return {
             "zarr_format": 3,
@@ -160,7 +192,7 @@ class Image:
                 "configuration": {"chunk_shape": [1, *chunk * pieces]},
             },
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": 0,
+            "fill_value": 0 if self.window else fill_value(self._stored_type),
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "dimension_names": AXES,
             "attributes": self._packing,
@@ -180,32 +212,33 @@ class Image:
                 yield xp.ascontiguousarray(slab)
                 continue
             _, chunk, pieces = self._layout(shrink)
-            room = [(0, int(extra)) for extra in chunk * pieces - slab.shape]
-            whole = xp.pad(slab, room) if np.any(room) else slab
+            values = slab
             if packing := self._packing:
-                steps = (whole - packing["add_offset"]) / packing["scale_factor"]
-                whole = xp.rint(steps).clip(0, np.iinfo(np.uint16).max).astype(xp.uint16)
-            tiles = whole.reshape(np.stack([pieces, chunk], axis=1).ravel().tolist())
-            yield tiles.transpose(0, 2, 4, 1, 3, 5)
+                steps = (slab - packing["add_offset"]) / packing["scale_factor"]
+                values = xp.rint(steps).clip(0, np.iinfo(np.uint16).max).astype(xp.uint16)
+            yield tiled(values, chunk, pieces)
 
-    def _shard_path(self, level: int, t: int, index: int) -> Path:
-        return self._array_path(level) / f"c.{t}.{index}.0.0"
+    def shard_path(self, level: int, t: int, index: int) -> Path:
+        return self._array_path(level) / shard_name(t, index)
+
+    def array(self, level: int) -> ShardedArray:
+        """A level as it is on disk, which must be as this image describes it."""
+        array = ShardedArray.at(self._array_path(level))
+        sides = self._layout(self._shrinks[level])[0].tolist()
+        packing = {name: array.attributes.get(name) for name in self._packing}
+        wanted = (self.shape[0], *sides), self._stored_type, self._packing
+        if (array.shape, array.dtype, packing) != wanted:
+            raise damaged(array.path / "zarr.json")
+        return array
 
     def write_slab(
         self, t: int, index: int, levels: Sequence[np.ndarray], read_soon: bool = True
     ) -> list[Path]:
         """Write the slab's `pyramid` durably, and return the shards."""
-        shards = {level: self._shard_path(level, t, index) for level in self._levels}
-        for level, values in zip(shards, levels, strict=True):
-            if self._compressed:
-                shards[level].unlink(missing_ok=True)  # It may hold labels of another type.
-                array = open_array(self._array_path(level))
-                start = index * array.chunk_layout.write_chunk.shape[1]
-                target = array[t, start : start + len(values)]
-                target.write(values, can_reference_source_data_indefinitely=True).result()
-            else:
-                _write_plain_shard(shards[level], values, read_soon)
-        return list(shards.values())
+        return [
+            self.array(level).write_shard(t, index, values, read_soon)
+            for level, values in zip(self._levels, levels, strict=True)
+        ]
 
     def write(self, t: int, index: int, slab: np.ndarray) -> list[Path]:
         """`write_slab` of a slab that is on the host."""
@@ -219,26 +252,13 @@ class Image:
         return self.read_box(t, (z, slice(None), slice(None)), level)
 
     def read_box(self, t: int, box: Sequence[slice], level: int = 0) -> np.ndarray:
-        """Rising slices of z, y and x. Of floats, only the rows that are asked for leave the disk."""
-        sides, chunk, pieces = self._layout(self._shrinks[level])
-        z, y, x = (range(side)[part] for part, side in zip(box, sides, strict=True))
-        if self._compressed:
-            inside = (slice(axis.start, axis.stop, axis.step) for axis in (z, y, x))
-            return open_array(self._array_path(level))[t, *inside].read().result()
-        planes = np.empty((len(z), len(y), len(x)), np.float32)
-        parts = list(product(_by_chunk(y, int(chunk[1])), _by_chunk(x, int(chunk[2]))))
-        for plane, at in zip(planes, z, strict=True):
-            index, row = divmod(at, chunk[0] * pieces[0])
-            shard = np.memmap(
-                self._shard_path(level, t, index), self._stored_type, "r", shape=(*pieces, *chunk)
-            )
-            tiles = np.asarray(shard)[row // chunk[0], :, :, row % chunk[0]]
-            for down, across in parts:
-                tile = tiles[down.number, across.number]
-                plane[down.target, across.target] = tile[down.source, across.source]
-        if packing := self._packing:
-            planes *= packing["scale_factor"]
-            planes += packing["add_offset"]
+        """Rising slices of z, y and x. Only the chunks that hold them leave the disk."""
+        array = self.array(level)
+        if not (packing := self._packing):
+            return array.read(t, box).astype(self.dtype, copy=False)
+        planes = array.read(t, box).astype(np.float32)
+        planes *= packing["scale_factor"]
+        planes += packing["add_offset"]
         return planes
 
     @property
@@ -253,22 +273,6 @@ class Image:
         return (
             read if np.array_equal(rows - rows[0], np.arange(len(read))) else read[rows - rows[0]]
         )
-
-
-class _InChunk(NamedTuple):
-    number: int
-    source: slice  # in the chunk
-    target: slice  # among the wanted voxels
-
-
-def _by_chunk(wanted: range, side: int) -> Iterator[_InChunk]:
-    """The part of `wanted` in each chunk along one axis."""
-    start = 0
-    while start < len(wanted):
-        number, first = divmod(wanted[start], side)
-        own = range(first, side, wanted.step)[: len(wanted) - start]
-        yield _InChunk(number, slice(first, own[-1] + 1, own.step), slice(start, start + len(own)))
-        start += len(own)
 
 
 def cf_packing(window: tuple[float, float] | None, dtype: str) -> dict[str, float]:
@@ -287,36 +291,10 @@ def time_step(ticks: Sequence[float] | np.ndarray) -> float:
     return float(np.median(np.diff(ticks))) if len(ticks) > 1 else 1.0
 
 
-def _write_plain_shard(path: Path, tiles: np.ndarray, read_soon: bool) -> None:
-    """An uncompressed shard is its chunks, then each one's offset and length.
-
-    Zarr libraries copy the slab several times on the way, which costs more than reconstructing it.
-    """
-    length = tiles[0, 0, 0].nbytes
-    offsets = np.arange(0, tiles.nbytes, length)
-    with replacing(path) as partial, partial.open("wb") as file:
-        for chunk in np.ndindex(tiles.shape[:3]):  # One at a time, its copy stays in the cache.
-            file.write(np.ascontiguousarray(tiles[chunk], tiles.dtype.newbyteorder("<")).data)
-        file.write(np.stack([offsets, np.full_like(offsets, length)], axis=1).astype("<u8").data)
-        file.flush()
-        os.fsync(file.fileno())
-        # Reusing the cache's pages costs half as much as filling new ones, and the scan stays cached.
-        if not read_soon and sys.platform == "linux":
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def _write_group(path: Path, attributes: dict[str, Any]) -> None:
     write_json(
         path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     )
-
-
-def open_array(path: Path) -> Any:
-    """Empty shards are stored too, so that a missing one always means lost work."""
-    import tensorstore  # It takes most of a second, and `reconstruct` does without it.
-
-    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{path}/"}}
-    return tensorstore.open(spec | {"store_data_equal_to_fill_value": True}, open=True).result()
 
 
 def attributes_of(path: Path) -> dict[str, Any]:

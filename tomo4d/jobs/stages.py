@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.cluster.workers import Workers
+from tomo4d.io.result import GREY, grey_series, label_images, stored_images
 from tomo4d.io.scans.opening import angle_range
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage
+from tomo4d.report.sampling import series_window
 from tomo4d.settings.base import Settings
 from tomo4d.tasks.blocks import locked_runner
 from tomo4d.tasks.needs import Needs, check_free_space
@@ -60,6 +62,16 @@ def holding(
         yield {"settings": settings, "runner": runner, "manifest": described, "earlier": stored}
 
 
+def _describe_for_viewers(work: Work) -> None:
+    images = stored_images(work.out, work.manifest)
+    work.stored("volumes.ome.zarr").list_labels(label_images(work.manifest)[::-1])
+    windows = {"confidence": (0.0, 100.0), "changed_at": (0.0, max(work.manifest["frames"][-1], 1))}
+    if grey := grey_series(images):
+        windows |= dict.fromkeys(GREY, series_window(images[grey]))
+    for name in windows.keys() & images.keys():
+        images[name].set_display_window(*windows[name])
+
+
 def finish(work: Work, stages: Stages, call: CallStage) -> Path:
     workspace, record, start = work.runner.workspace, work.manifest, time.perf_counter()
     resources = work.runner.workers.resources
@@ -69,6 +81,8 @@ def finish(work: Work, stages: Stages, call: CallStage) -> Path:
         if "volumes_started" in record:
             workspace.write_manifest(record)
         call(name, partial(stage, work))
+    if "grid" in record and record["job"] != "train":
+        _describe_for_viewers(work)
     record |= {"complete": True, "seconds": round(time.perf_counter() - start, 2)}
     workspace.write_manifest(record)
     return work.out

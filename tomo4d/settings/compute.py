@@ -1,4 +1,4 @@
-"""Where a job computes. These settings never change its result."""
+"""Where a job computes, and what it may replace. These settings never change its result."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -52,6 +52,10 @@ class ComputeSettings(DeviceSettings):
     )
     scratch: Location | None = Field(
         None, description="Where to unpack compressed scans. By default inside OUT."
+    )
+    overwrite: bool = Field(
+        False,
+        description="Also replace another input's results, and those that cannot be made again.",
     )
 
     @field_validator("cluster")

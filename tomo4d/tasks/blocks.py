@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tomo4d.cluster.workers import Workers
+from tomo4d.io.undo import Journal
 from tomo4d.io.workspace import Workspace, is_disk_full
 from tomo4d.settings.compute import ComputeSettings
 from tomo4d.tasks import progress
@@ -72,7 +74,7 @@ class _Recorded:
                 return result
             self.workspace.forget(self.stage, name)
             done = _retried(work)
-            self.workspace.record(self.stage, name, key, *done)
+            self.workspace.records.write(self.stage, name, key, *done)
             # As the record has it, so that a resumed run sees exactly what a whole one does.
             return json.loads(json.dumps(done.result))
         return None
@@ -108,10 +110,19 @@ class Runner:
         timing["blocks"] += len(blocks)
         timing["reused"] += len(blocks) - len(todo)
         if todo:
+            self._make_room(stage, [blocks[index] for index in todo])
             self._make(stage, blocks, todo, results, memory_each)
         if blocks:
             progress.tell(self.workspace, stage, len(blocks), len(blocks))
         return results
+
+    def _make_room(self, stage: str, blocks: list[Block]) -> None:
+        """Replaced files are held until the command ends, in case it is refused, if they fit."""
+        root, journal = self.workspace.root, Journal(self.workspace.root)
+        replaced = sum(self.workspace.records.size(stage, block.name) for block in blocks)
+        if journal.is_open and replaced > shutil.disk_usage(root).free:
+            log.info("There is no room for both, so the earlier results are replaced in place.")
+            journal.close()
 
     def _make(
         self, stage: str, blocks: list[Block], todo: list[int], results: list[Any], memory_each: int

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tomo4d.kernels import center
+from tomo4d.kernels import center, center_series
 from tomo4d.kernels.corrections.chain import Corrections
 from tomo4d.kernels.corrections.field_of_view import inspect_edges, shift_rows
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 
-VERSION = 1
+VERSION = 2
 _BANDS, _BAND_ROWS = 7, 4
 
 
@@ -66,6 +66,7 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     result = {"center": found.center, "error": found.error if trusted else None, "tilt": tilt}
     result |= {"beam": beam, "unusable": unusable, **edges._asdict()}
     first_view = sinograms[:, 0].mean(axis=0)
+    result["first_view"] = center_series.first_view(first_view, angles[held[0]], found.center)
     return Done(result | {"lopsidedness": _lopsidedness(first_view, found.center)}, [])
 
 
@@ -90,8 +91,9 @@ def align(
     """Pool the time points' surveys. A centre that the user gave holds for every row and time."""
     dark = without_beam(results)
     errors = [np.inf if off else r["error"] or np.inf for r, off in zip(results, dark, strict=True)]
-    estimates = center.follow(
-        [center.Estimate(r["center"], e) for r, e in zip(results, errors, strict=True)]
+    estimates = center_series.follow(
+        [center.Estimate(r["center"], e) for r, e in zip(results, errors, strict=True)],
+        [center_series.FirstView(*r["first_view"]) for r in results],
     )
     tilt = series_tilt(results) if given_center is None else 0.0
     # A time point that shows no air takes its level from those around it that do.

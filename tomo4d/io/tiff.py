@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -20,8 +21,11 @@ def is_tiff(path: Path) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
-    with as_input_error(f"{path} is cut off or damaged"), tifffile.TiffFile(path) as file:
+def opened(path: Path, **options: Any) -> Iterator[tifffile.TiffFile]:
+    with (
+        as_input_error(f"{path} is cut off or damaged"),
+        tifffile.TiffFile(path, **options) as file,
+    ):
         yield file
 
 
@@ -39,7 +43,7 @@ class TiffStack:
                 images, rows
             ]
             return
-        with _opened(self.files[0]) as file:
+        with opened(self.files[0], is_ome=False) as file:
             if len(file.pages) < self.shape[0]:  # tifffile stores a stack of three as one page.
                 out[...] = file.asarray().reshape(self.shape)[images, rows]
                 return
@@ -47,34 +51,27 @@ class TiffStack:
                 image[...] = file.pages[index].asarray().reshape(self.shape[1:])[rows]
 
 
-def stacks_in(path: Path) -> int:
-    """The time points of a file that names a time axis or has four axes; 1 for a plain stack."""
-    with _opened(path) as file:
-        axes, shape = file.series[0].axes, file.series[0].shape
-        sides = dict(zip(axes, shape, strict=True)) if len(file.series) == 1 else {}
-    if "T" in list(sides)[1:]:
-        raise InputError(f"{path} has the axes {axes}. Save it with time first.")
-    if sides.get("C", 1) > 1 and len(shape) > 3:
-        raise InputError(f"{path} has {sides['C']} channels. Save the one that is wanted.")
-    return sides.get("T") or (int(np.prod(shape[:-3])) if sides else 1)
-
-
 def tiff_stack(path: Path) -> TiffStack:
-    with _opened(path) as file:
-        series, last = file.series[0], file.pages[-1]
-        if series.axes.endswith("S"):
-            raise InputError(f"{path} is a colour image. Only grey images can be used.")
-        height, width = series.shape[-2:]
-        whole = len(file.series) == 1
-        shape = (series.size // (height * width) if whole else len(file.pages), height, width)
-        dtype = np.dtype(np.uint8 if series.dtype == bool else series.dtype).newbyteorder(
-            file.byteorder
+    """The file's own images, although its OME-XML may describe a whole set of files."""
+    with opened(path, is_ome=False) as file:
+        return stack_of(path, file)
+
+
+def stack_of(path: Path, file: tifffile.TiffFile) -> TiffStack:
+    series, last = file.series[0], file.pages[-1]
+    *_, height, width, colours = series.keyframe.shaped
+    if colours > 1:
+        raise InputError(f"{path} is a colour image. Only grey images can be used.")
+    whole = len(file.series) == 1
+    shape = (series.size // (height * width) if whole else len(file.pages), height, width)
+    dtype = np.dtype(np.uint8 if series.dtype == bool else series.dtype).newbyteorder(
+        file.byteorder
+    )
+    check_stack(path, shape, dtype)
+    offset = series.dataoffset if whole and series.dtype != bool else None
+    ends = np.add(last.dataoffsets, last.databytecounts)
+    if max(ends.max(), 0 if offset is None else offset + series.nbytes) > path.stat().st_size:
+        raise UnfinishedError(
+            f"{path} is cut off: it is still being written, or its copy did not finish."
         )
-        check_stack(path, shape, dtype)
-        offset = series.dataoffset if whole and series.dtype != bool else None
-        ends = np.add(last.dataoffsets, last.databytecounts)
-        if max(ends.max(), 0 if offset is None else offset + series.nbytes) > path.stat().st_size:
-            raise UnfinishedError(
-                f"{path} is cut off: it is still being written, or its copy did not finish."
-            )
-        return TiffStack((path,), shape, dtype, (1, height if offset is None else 1), offset)
+    return TiffStack((path,), shape, dtype, (1, height if offset is None else 1), offset)

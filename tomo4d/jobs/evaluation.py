@@ -16,7 +16,7 @@ from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.stages import Location
-from tomo4d.jobs.volume_manifest import source_run
+from tomo4d.jobs.volume_manifest import timing_of
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
@@ -77,7 +77,7 @@ def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume
 
 
 def _matched(found: list[Volume], truth: list[Volume], frame: int | None) -> list[Volume]:
-    frames = source_run(found).get("frames", range(len(found)))
+    frames = [] if frame is None else timing_of(found).frames
     chosen = found if frame is None else [found[frame_index(frames, frame, "--frame")]]
     if len(chosen) != len(truth) or found[0].shape != truth[0].shape:
         raise InputError(

@@ -1,7 +1,12 @@
 """What run.json says of volumes that other programs made."""
 
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from tomo4d.errors import InputError
+from tomo4d.io.volume_files.calibration import Timing, Voxel, as_text, timing, voxel
 from tomo4d.io.volumes import Volume
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.manifest import common, input_entry
@@ -19,23 +24,38 @@ def source_run(volumes: list[Volume]) -> dict[str, Any]:
     return {}
 
 
+def timing_of(volumes: list[Volume]) -> Timing:
+    source = source_run(volumes)
+    return Timing(source["frames"], source["times"], []) if source else timing(volumes)
+
+
+def _voxel(settings: VolumeSettings, volumes: list[Volume]) -> Voxel:
+    if not settings.pixel_size:
+        return voxel(volumes)
+    sizes, own = np.broadcast_to(settings.pixel_size, 3).tolist(), None
+    with suppress(InputError):
+        own = voxel(volumes).sizes_um
+    if own and not np.allclose(own, sizes):
+        return Voxel(sizes, f"--pixel-size replaces the files' {as_text(own)} µm (z, y, x).")
+    return Voxel(sizes)
+
+
 def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) -> dict[str, Any]:
     files = {volume.path: volume.files for volume in volumes}
     inputs = [input_entry("series", path, "volume", own) for path, own in files.items()]
-    shape, source = volumes[0].shape, source_run(volumes)
-    grid = source.get("grid", {})
-    size = settings.pixel_size or grid.get("voxel_size_um")
-    sizes = (not settings.pixel_size and grid.get("voxel_sizes_um")) or (size and [size] * 3)
+    shape, (sizes, note), when = volumes[0].shape, _voxel(settings, volumes), timing_of(volumes)
     return common(job, settings, inputs) | {
         "grid": {
             "shape": [len(volumes), *shape],
             "bin": 1,
             "box": [[0, side] for side in shape],
             "slab_depth": slab_depth(shape[1] * shape[2]),
-            "voxel_size_um": size,
+            "voxel_size_um": sizes and sizes[-1],
             **({"voxel_sizes_um": sizes} if sizes else {}),
         },
-        "value_unit": source.get("value_unit", "the unit of the given volumes"),
-        "frames": source.get("frames", list(range(len(volumes)))),
-        "times": source.get("times"),
+        "value_unit": source_run(volumes).get("value_unit", "the unit of the given volumes"),
+        "frames": when.frames,
+        "times": when.times_s,
+        "notes": [note] if note else [],
+        "warnings": when.warnings,
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from tomo4d.errors import InputError
 from tomo4d.io.model_card import LabelClass, model_folder, read_card
+from tomo4d.io.volume_files.calibration import as_text
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest, volume_manifest
@@ -149,8 +150,16 @@ def _run(
     described: dict[str, Any], settings: VolumeSettings, volumes: list[Volume], beside: list[Volume],
     labelling: Labelling, stages: Stages, call: CallStage,
 ) -> Path:  # fmt: skip
+    notes, warnings = described["notes"], described["warnings"]
+    described |= {"notes": [], "warnings": []}
     with holding(settings, described, _needs(settings, volumes)) as held:
         run = VolumeRun(**held, labelling=labelling, given=volumes, beside=beside)
         shape = " × ".join(map(str, volumes[0].shape))
         run.note(f"Read {counted(len(volumes), 'time point')} of {shape} voxels (z, y, x).")
+        if sizes := described["grid"].get("voxel_sizes_um"):
+            run.note(f"A voxel is {as_text(sizes)} µm.")
+        for note in notes:
+            run.note(note)
+        for warning in warnings:
+            run.warn(warning)
         return finish(run, stages, call)

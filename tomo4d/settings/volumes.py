@@ -1,10 +1,20 @@
 """The settings of the commands that take volumes which were reconstructed elsewhere."""
 
-from pydantic import Field
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, ValidationError, WrapValidator
 
 from tomo4d.settings.base import Location, Locations, Names, Settings
 from tomo4d.settings.compute import ComputeSettings
 from tomo4d.settings.tomography import LabellingSettings, RefinementSettings, TrainingSettings
+
+
+def _one_or_three(value: Any, parse: Callable[[Any], Any]) -> Any:
+    try:
+        return parse(value.split(",") if isinstance(value, str) and "," in value else value)
+    except ValidationError:
+        raise ValueError("write one number greater than 0, or three as Z,Y,X") from None
 
 
 class VolumeSettings(Settings):
@@ -13,7 +23,13 @@ class VolumeSettings(Settings):
         description="Files, folders or quoted globs, in the order of their time points.",
     )
     out: Location = Field(description="The folder for the results. A rerun continues in it.")
-    pixel_size: float | None = Field(None, gt=0, description="The voxel's side, in micrometres.")
+    pixel_size: Annotated[
+        PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None,
+        WrapValidator(_one_or_three),
+    ] = Field(
+        None,
+        description="The voxel's side in micrometres, or its sides as Z,Y,X, in place of the files'.",
+    )
 
 
 class TrainSettings(ComputeSettings, TrainingSettings, VolumeSettings):

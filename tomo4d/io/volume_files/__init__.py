@@ -1,0 +1,1 @@
+"""The formats of volumes that other programs wrote, and what they say of their axes."""

@@ -24,6 +24,10 @@ class ReplacementError(InputError):
     """The command would discard results, which it does only with --overwrite."""
 
 
+class AnotherScanError(ReplacementError):
+    """OUT holds the results of other data."""
+
+
 class RunError(RuntimeError):
     """The work stopped for want of disk, memory or workers. Repeating the command continues it."""
 

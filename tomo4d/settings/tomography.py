@@ -136,6 +136,13 @@ class SliceSettings(ScanSettings):
     remove_zingers: bool = Field(True, description="Remove bright spots that last one projection.")
     remove_stripes: bool = Field(True, description="Remove the stripes that reconstruct as rings.")
     level_air: bool = Field(True, description="Bring the air beside the sample to zero.")
+    tilt: Annotated[Annotated[float, Field(ge=-10, le=10)] | None, OrAuto] = Field(
+        None,
+        description=(
+            "The axis's tilt in degrees, positive if its column rises with the row. By default it"
+            " is found."
+        ),
+    )
     paganin: float | None = Field(None, gt=0, description="Retrieve the phase, with this δ/β.")
     energy: float | None = Field(None, gt=0, description="Beam energy in keV, for --paganin.")
     distance: float | None = Field(

@@ -33,13 +33,12 @@ ANGLES = [-45.5, 0, 45.25, 90]
 )
 def test_angle_lists_as_people_save_them(tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
-    assert np.degrees(read_angle_list(tmp_path / "a.csv", None)) == pytest.approx(ANGLES)
+    assert np.degrees(read_angle_list(tmp_path / "a.csv", None)[0]) == pytest.approx(ANGLES)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("0\n1.57\n3.14", "--angle-unit radians"),
         ("0\n45\nn/a\n135", "Line 3"),
         ("0.5 10\n0.7 60\n0.9 110", "2 columns"),
         ("angles", "no angles"),

@@ -1,6 +1,8 @@
 """Opening HDF5 files without blocking their writer, and without trusting their links."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -165,3 +167,27 @@ def text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         value = value.flat[0] if value.size else ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
+
+
+def axis_names(dataset: h5py.Dataset, *plots: h5py.Group) -> list[str] | None:
+    """A name for each axis, in lower case, with '' for an unnamed one.
+
+    They come from Data Exchange's `axes`, ilastik's `axistags`, HDF5's dimension labels and scales,
+    or the `axes` of an NXdata group that holds the dataset: its own, or one of `plots`.
+    """
+
+    def listed(value: Any) -> list[str]:
+        words = [text(item) for item in np.ravel(value)]
+        words = re.split(r"\s*[:,]\s*|\s+", words[0].strip("[] ")) if len(words) == 1 else words
+        return list(words[0]) if len(words) == 1 and len(words[0]) == dataset.ndim else words
+
+    found = [listed(dataset.attrs.get("axes", ""))]
+    with suppress(ValueError, KeyError, TypeError):
+        found.append([axis["key"] for axis in json.loads(text(dataset.attrs["axistags"]))["axes"]])
+    with suppress(RuntimeError, ValueError, KeyError):  # A scale may be a dangling reference.
+        found.append([d.label or (Path(d[0].name).name if len(d) else "") for d in dataset.dims])
+    for group in dataset.parent, *plots:
+        if "axes" in group.attrs and group.get(text(group.attrs.get("signal")) or "data") == dataset:
+            found.append(listed(group.attrs["axes"]))
+    cleaned = ([name.casefold().strip(". ") for name in names] for names in found)
+    return next((names for names in cleaned if len(names) == dataset.ndim and any(names)), None)

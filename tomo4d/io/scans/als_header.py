@@ -1,16 +1,26 @@
-"""What the two older layouts of ALS beamline 8.3.2 share: their header fields and image names."""
+"""What the layouts of ALS beamline 8.3.2 share: their header fields and image names."""
 
 import re
 from collections.abc import Mapping
 
 import numpy as np
 
-from tomo4d.io.scans.scan import Scan
+from tomo4d.io.scans.scan import Scan, Translation
+
+_WHITE_BEAM_KEV = 100
+
+
+def set_energy(scan: Scan, kev: float | None) -> None:
+    """With the monochromator out of the beam, ALS logs an energy far beyond its range."""
+    if kev and kev >= _WHITE_BEAM_KEV:
+        scan.notes.append("It was taken in a white beam, so --paganin needs its mean --energy.")
+    else:
+        scan.energy_kev = kev
 
 
 def apply_header(scan: Scan, header: Mapping[str, str], flat_names: list[str]) -> None:
     def number(name: str) -> float | None:
-        found = re.match(r"\s*-?\d+\.?\d*(e-?\d+)?", header.get(name, ""))
+        found = re.match(r"\s*-?\d+\.?\d*([eE][-+]?\d+)?", header.get(name, ""))
         return float(found[0]) if found else None
 
     count, span, energy = number("nangles"), number("arange"), number("senergy")
@@ -20,7 +30,9 @@ def apply_header(scan: Scan, header: Mapping[str, str], flat_names: list[str]) -
         number("pxsize") or None,
         number("Camera_Z_Support") or None,
     )
-    scan.energy_kev = energy / 1000 if energy else None
+    set_energy(scan, energy / 1000 if energy else None)
+    if (height := number("axis4pos")) is not None:
+        scan.translations = [Translation("axis4pos", True, np.array([height]))]
     # NAMEbak_0002_1024.tif is the third flat taken at projection 1024.
     places = [re.search(r"bak_\d+_(\d+)", name) for name in flat_names]
     if all(places):

@@ -8,24 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.io.scans.units import named_angle_unit
+from tomo4d.io.scans.units import UnitGuess, in_radians, named_angle_unit
 from tomo4d.io.text import NUMBER, plain_lines
 
 MAX_BYTES = 200_000_000
 
 
-def read_angle_list(path: Path, unit: str | None) -> np.ndarray:
+def read_angle_list(path: Path, unit: str | None) -> tuple[np.ndarray, UnitGuess | None]:
     """Radians from one column or one row of degrees, under any title and headings."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, too large for a list of angles.")
     values, label = _angles(path, "".join(plain_lines(path, "angles")))
-    unit = unit or named_angle_unit(label)
-    if unit is None and np.ptp(values) < 15:
-        raise InputError(
-            f"The angles in {path} span only {np.ptp(values):g}, which looks like radians. "
-            "Add --angle-unit radians, or --angle-unit degrees."
-        )
-    return values if unit == "radians" else np.radians(values)
+    likely = "degrees" if np.ptp(values) >= 15 else None
+    return in_radians(values, unit or named_angle_unit(label), likely)
 
 
 class _Line(NamedTuple):

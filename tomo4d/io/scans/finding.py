@@ -14,11 +14,11 @@ import h5py
 from tomo4d.errors import InputError, NotAScanError
 from tomo4d.io import hdf5
 from tomo4d.io.scans import readers
-from tomo4d.io.scans.hdf5_parts import images
 from tomo4d.io.scans.readers import tiff_images
-from tomo4d.io.scans.scan import Images, Scan
+from tomo4d.io.scans.scan import ROLES, Scan
+from tomo4d.io.scans.roles import names_only
 from tomo4d.io.scans.tiff_names import in_order
-from tomo4d.io.tiff import is_tiff, tiff_stack
+from tomo4d.io.tiff import is_tiff
 from tomo4d.settings.tomography import ScanSettings
 
 
@@ -39,7 +39,7 @@ def _readers() -> list[ModuleType]:
     return sorted((import_module(module.name) for module in found), key=lambda reader: reader.RANK)
 
 
-def _read(path: Path, settings: ScanSettings) -> list[Scan]:
+def read_file(path: Path, settings: ScanSettings) -> list[Scan]:
     return next((scans for reader in _readers() if (scans := reader.read(path, settings))), [])
 
 
@@ -49,32 +49,41 @@ def find_scans(patterns: list[str], settings: ScanSettings, skip: set[Path]) -> 
     def wanted(path: Path) -> bool:
         return skip.isdisjoint([path.resolve(), *path.resolve().parents])
 
-    named = {Path(pattern).expanduser().absolute() for pattern in patterns}
-    paths = [path for pattern in patterns for path in expand(pattern)]
-    paths = [path for path in paths if (len(paths) == 1 and path in named) or wanted(path)]
+    typed = [pattern.partition("::")[::2] for pattern in patterns]
+    named = {Path(name).expanduser().absolute() for name, _ in typed}
+    chosen = [(path, entry) for name, entry in typed for path in expand(name)]
+    chosen = [(p, e) for p, e in chosen if e or (len(chosen) == 1 and p in named) or wanted(p)]
+    paths = [path for path, _ in chosen]
     tiffs = [path for path in paths if is_tiff(path)]
     if len(tiffs) > 1:
         root = Path(os.path.commonpath(tiffs))
         return tiff_images.read_files(tiffs, root, settings)
 
     scans = []
-    for path in paths:
+    for path, entry in chosen:
         if path.is_dir():
             found = _read_folder(path, settings, wanted if wanted(path) else lambda path: True)
         else:
-            found = _read(path, settings)
-        if not found and (path in named or len(paths) == 1):
+            found = read_file(path, settings)
+        if not found and (len(paths) == 1 or (path in named and not _holds_references(path, paths))):
             raise NotAScanError(_not_a_scan(path))
-        scans += found
+        scans += of_entry(found, entry) if entry else found
     if not scans:
         raise InputError(f"{', '.join(patterns)} holds no scan, other than the reference.")
-    # A detector's own file often lies beside the NeXus file that links to it.
-    linked = {file for scan in scans for file in scan.files if file != scan.path.resolve()}
-    return [
-        scan
-        for scan in scans
-        if scan.format.startswith("TIFF") or scan.path.resolve() not in linked
-    ]
+    return scans
+
+
+def of_entry(scans: list[Scan], entry: str) -> list[Scan]:
+    """Those in one group of a file, as in FILE::/entry0001."""
+    group = f"/{entry.strip('/')}/"
+    if not (found := [scan for scan in scans if f"{scan.entry}/".startswith(group)]) and scans:
+        listing = ", ".join(list(dict.fromkeys(scan.entry for scan in scans))[:8])
+        raise InputError(f"{scans[0].path} has no scan in {entry}. Its entries: {listing or 'none'}.")
+    return found
+
+
+def _holds_references(path: Path, others: list[Path]) -> bool:
+    return any(names_only(path.stem, role, other.stem) for other in others for role in ROLES)
 
 
 def _read_folder(
@@ -86,14 +95,21 @@ def _read_folder(
     containers = [
         entry for entry in entries if entry.suffix.lower() in hdf5.SUFFIXES and entry.is_file()
     ]
-    if scans := [scan for file in containers for scan in _read(file, settings)]:
+    if scans := [scan for file in containers for scan in read_file(file, settings)]:
         return scans
-    files = [file for entry in entries for file in (entry.iterdir() if entry.is_dir() else [entry])]
-    tiffs = [file for file in files if is_tiff(file) and wanted(file)]
-    return tiff_images.read_files(tiffs, folder, settings) if tiffs else []
+    for _ in range(2):  # Each time point may have a folder, with others inside it.
+        entries = [
+            inner
+            for entry in entries
+            for inner in (entry.iterdir() if entry.is_dir() else [entry])
+            if wanted(inner) and not inner.name.startswith(".")
+        ]
+        if tiffs := list(filter(is_tiff, entries)):
+            return tiff_images.read_files(tiffs, folder, settings)
+    return []
 
 
-def _stacks(file: h5py.File) -> dict[str, h5py.Dataset]:
+def distinct_stacks(file: h5py.File) -> dict[str, h5py.Dataset]:
     """Each once, by its shallowest path."""
     found = {item.id: (name, item) for name, item in reversed(hdf5.stacks(file).items())}
     return dict(sorted(found.values(), key=lambda pair: pair[0]))
@@ -107,7 +123,7 @@ def _not_a_scan(path: Path) -> str:
         )
     with hdf5.open_hdf5(path) as file:
         listing = ", ".join(
-            f"/{name} {item.shape}" for name, item in list(_stacks(file).items())[:8]
+            f"/{name} {item.shape}" for name, item in list(distinct_stacks(file).items())[:8]
         )
     return (
         f"{path} is not NXtomo, Data Exchange or ALS 8.3.2. Name its parts with --datasets"
@@ -115,26 +131,3 @@ def _not_a_scan(path: Path) -> str:
     )
 
 
-def find_references(pattern: str, role: str) -> Images:
-    """The flats or darks that --flats or --darks names: TIFFs, another scan's, or FILE::DATASET."""
-    pattern, _, dataset = pattern.partition("::")
-    paths = [
-        file
-        for path in expand(pattern)
-        for file in (in_order(list(path.iterdir())) if path.is_dir() else [path])
-    ]
-    found = list(Images.of(tiff_stack(path) for path in paths if is_tiff(path)).items)
-    for path in (path for path in paths if path.suffix.lower() in hdf5.SUFFIXES):
-        scans = [] if dataset else _read(path, ScanSettings(angles="0:180"))
-        with hdf5.open_hdf5(path) as file:
-            if scans:
-                found += (getattr(scans[0], role) or scans[0].projections).items
-            elif dataset or len(stacks := _stacks(file)) == 1:
-                found += images(hdf5.require(file, dataset or next(iter(stacks)))).items
-            else:
-                raise InputError(
-                    f"{path} holds several stacks. Name one, as --{role} '{path}::/DATASET'."
-                )
-    if not found:
-        raise InputError(f"--{role} {pattern} matches no TIFF or HDF5 images.")
-    return Images(tuple(found))

@@ -8,8 +8,10 @@ import numpy as np
 
 from tomo4d.errors import InputError, UnfinishedError
 from tomo4d.io.scans.angle_list import read_angle_list
-from tomo4d.io.scans.finding import expand, find_references, find_scans
-from tomo4d.io.scans.scan import Scan
+from tomo4d.io.scans.finding import expand, find_scans
+from tomo4d.io.scans.references import find_references, with_references
+from tomo4d.io.scans.scan import ROLES, Flips, References, Scan
+from tomo4d.io.scans.translations import check_translations
 from tomo4d.settings.tomography import ScanSettings
 
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
@@ -30,67 +32,54 @@ def open_scans(
     if not patterns:
         raise InputError("Name at least one SCAN: a file, a folder or a quoted glob.")
     given = {
-        role: find_references(pattern, role)
-        for role in ("flats", "darks")
-        if (pattern := getattr(settings, role))
+        role: find_references(pattern, role) for role in ROLES if (pattern := getattr(settings, role))
     }
     others = {
         file.resolve()
-        for images in given.values()
-        for source in images.sources
+        for references in given.values()
+        for source in references.images.sources
         for file in source.files
     }
-    others -= {Path(pattern).resolve() for pattern in patterns}
+    others -= {Path(pattern.partition("::")[0]).resolve() for pattern in patterns}
     unnamed = settings.model_copy(update={"flats": None, "darks": None})
     scans = find_scans(patterns, unnamed if spare else settings, others | skip)
-    for scan in scans:
-        if "darks" in given and not (spare and scan.darks):
-            scan.darks = given["darks"]
-        if "flats" in given and not (spare and scan.flats):
-            scan.flats, scan.flat_places = given["flats"], None
-    _share_references(scans)
+    scans = with_references(scans, given, spare)
     if not (scans := [scan for scan in scans if scan.projections]):
         raise InputError(f"{patterns[0]} holds no projections.")
     _set_angles(scans, settings)
     for scan in scans:
+        _orient(scan, settings)
         _check_shapes(scan, scans[0])
         _drop_unwritten(scan)
         if settings.pixel_size:
             scan.pixel_size_mm = settings.pixel_size / 1000
         _decide_values(scan, settings.values)
+    if not getattr(settings, "ignore_translations", False):
+        check_translations(scans)
     return scans
 
 
-def _share_references(scans: list[Scan]) -> None:
-    """A scan with no flats or darks of its own takes the latest ones, or else the first to come."""
-    for role in "flats", "darks":
-        lender = next((scan for scan in scans if getattr(scan, role)), None)
-        for scan in scans if lender else []:
-            if getattr(scan, role):
-                lender = scan
-                continue
-            assert lender
-            borrowed = getattr(lender, role)
-            if role == "flats":
-                places = (
-                    np.zeros(len(borrowed)) if lender.flat_places is None else lender.flat_places
-                )
-                borrowed, scan.flat_places = (
-                    borrowed.select(np.flatnonzero(places == places.max())),
-                    None,
-                )
-            setattr(scan, role, borrowed)
-            scan.notes.append(f"It has no {role}, so those of {lender.path.name} are used.")
+def _orient(scan: Scan, settings: ScanSettings) -> None:
+    flips = scan.flips or Flips()
+    for name in "projections", *ROLES:
+        images = getattr(scan, name).flipped(flips)
+        setattr(scan, name, images.transposed() if settings.axis == "horizontal" else images)
+    if any(flips):
+        ways = [way for way, on in zip(("upside down", "left to right"), flips, strict=True) if on]
+        scan.notes.append(
+            f"Its images are stored flipped {' and '.join(ways)}, which is undone. Rows and columns"
+            " are counted after that."
+        )
 
 
 def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
-    listed = None
+    listed, guess = None, None
     if settings.angles and not angle_range(settings.angles):
         if not Path(settings.angles).expanduser().is_file():
             raise InputError(
                 f"--angles {settings.angles} is neither FIRST:LAST in degrees nor a file."
             )
-        listed = read_angle_list(expand(settings.angles)[0], settings.angle_unit)
+        listed, guess = read_angle_list(expand(settings.angles)[0], settings.angle_unit)
     counts = [len(s.projections) if s.numbers is None else int(s.numbers[-1]) + 1 for s in scans]
     for index, (scan, count) in enumerate(zip(scans, counts, strict=True)):
         if listed is not None:
@@ -104,6 +93,7 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
                 )
             scan.angles = np.radians(np.linspace(*ends, count))
         if settings.angles:
+            scan.unit_guess = guess
             scan.notes.append(f"The angles were supplied: {settings.angles}.")
         if scan.angles is None or not np.nanmax(scan.angles) > np.nanmin(scan.angles):
             raise InputError(
@@ -188,8 +178,7 @@ def _drop_unwritten(scan: Scan) -> None:
 def _decide_values(scan: Scan, given: str | None) -> None:
     """Without flats, the edges of the image tell: air is bright in intensity and zero in attenuation."""
     if scan.flats and given in (None, "counts"):
-        if not scan.darks:
-            scan.notes.append("There are no darks, so the dark level is taken as zero.")
+        _note_dark_level(scan)
         return
     picks = np.unique(np.linspace(0, len(scan.projections) - 1, 5).astype(int))
     sample = np.nan_to_num(scan.projections.select(picks).read(_some_rows(scan)).astype(float))
@@ -199,6 +188,10 @@ def _decide_values(scan: Scan, given: str | None) -> None:
         [np.median(sample[..., :width]), np.median(sample[..., -width:])],
         sample[..., width:-width].mean(),
     )
+    if scan.flat_level and not 0.02 < high / scan.flat_level < 1.2:
+        scan.flat_level = None  # left over from another scan, or from before it was normalised
+    if scan.flat_level and given is None:
+        given = "counts"
     if given is None:
         bright, dim = max(sides) - middle, middle - min(sides)
         near_zero = abs(min(sides)) < 0.03 * high
@@ -212,18 +205,41 @@ def _decide_values(scan: Scan, given: str | None) -> None:
                 f"{scan.path} has no flats, and its values ({low:g} to {high:g}) could be of"
                 " several kinds. Give --flats, or --values counts, transmission or attenuation."
             )
-    scan.values, scan.flats = given, scan.flats.select([])
-    if given == "counts":
+    scan.values = given
+    scan.adopt("flats", References(level=scan.flat_level))
+    if given == "counts" and scan.flat_level:
+        scan.open_beam = scan.flat_level
+        scan.notes.append(f"There are no flats. Its header gives them as {scan.open_beam:g} counts.")
+        _note_dark_level(scan)
+    elif given == "counts":
+        _refuse_darks_among_projections(scan, sample)
         scan.open_beam = float(max(sides) if max(sides) > 0.9 * high else high)
         scan.warnings.append(
             f"{scan.path} has no flats, so the open beam is taken as {scan.open_beam:.6g} counts"
             " everywhere. Give --flats if there are any."
         )
     else:
-        scan.darks = scan.darks.select([])
+        scan.adopt("darks", References())
+        scan.exposures = scan.monitor = None  # Normalising has taken them into account.
         kind = (
             "normalised transmission"
             if given == "transmission"
             else "line integrals, after the logarithm"
         )
         scan.notes.append(f"The values are taken as {kind}.")
+
+
+def _note_dark_level(scan: Scan) -> None:
+    if not scan.darks:
+        level = f"{scan.dark_level:g} counts, as its header says" if scan.dark_level else "zero"
+        scan.notes.append(f"There are no darks, so the dark level is taken as {level}.")
+
+
+def _refuse_darks_among_projections(scan: Scan, sample: np.ndarray) -> None:
+    brightest = np.quantile(sample, 0.99, axis=(1, 2))
+    if min(brightest[0], brightest[-1]) < 0.1 * np.median(brightest):
+        raise InputError(
+            f"{scan.path} has no flats, and its first or last image is dark, so darks and flats"
+            " seem to lie among its projections. Put the beamline's log beside it, or give the"
+            " three apart, with --flats and --darks."
+        )

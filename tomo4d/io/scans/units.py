@@ -1,6 +1,7 @@
 """Units as files spell them, and the unit of an angle log that gives none."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,27 +34,37 @@ def named_angle_unit(text: str) -> str | None:
     return None
 
 
-def to_radians(
-    values: np.ndarray, label: str, source: object, settings: ScanSettings
-) -> np.ndarray | None:
+class UnitGuess(NamedTuple):
+    """How angles without a unit were read. The projections have the last word."""
+
+    unit: str
+    likely: bool  # whether the angles' own steps speak for it
+
+
+type Angles = tuple[np.ndarray | None, UnitGuess | None]
+
+
+def to_radians(values: np.ndarray, label: str, source: object, settings: ScanSettings) -> Angles:
     """A file's own angles, or None if it holds only placeholders or the user has replaced them."""
     values = np.asarray(values, float).ravel()
     known = values[np.isfinite(values)]
     if settings.angles or not known.size or np.ptp(known) == 0:
-        return None
+        return None, None
     named, likely = named_angle_unit(label), _likely_unit(known)
     if named and likely and named != likely and not settings.angle_unit:
         raise InputError(
             f"The angles in {source} are marked as {named}, but run from {known.min():g} to "
             f"{known.max():g} like {likely}. Add --angle-unit degrees or --angle-unit radians."
         )
-    unit = settings.angle_unit or named or likely or _closer_unit(known)
-    if unit is None:
-        raise InputError(
-            f"The angles in {source} run from {known.min():g} to {known.max():g} with no unit, and "
-            "could be either. Add --angle-unit degrees or --angle-unit radians."
-        )
-    return values if unit == "radians" else np.radians(values)
+    return in_radians(values, settings.angle_unit or named, likely or _closer_unit(known))
+
+
+def in_radians(
+    values: np.ndarray, stated: str | None, likely: str | None
+) -> tuple[np.ndarray, UnitGuess | None]:
+    unit = stated or likely or "degrees"
+    guess = None if stated else UnitGuess(unit, likely is not None)
+    return values if unit == "radians" else np.radians(values), guess
 
 
 def _step(values: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from natsort import natsorted
 
 from tomo4d.io.hdf5 import is_hdf5, open_hdf5, require, text, walk
 from tomo4d.io.scans.als_header import apply_header
-from tomo4d.io.scans.hdf5_parts import stack
+from tomo4d.io.scans.hdf5_stacks import time_points
 from tomo4d.io.scans.scan import Images, Scan
 from tomo4d.settings.tomography import ScanSettings
 
@@ -28,7 +28,7 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
             if found := re.search(r"(bak|drk)?(_\d+)+\.tif$", name):
                 names[found[1] or ""].append(name)
         projections, flats, darks = (
-            Images.of(stack(require(group, n)) for n in kind) for kind in names.values()
+            Images.of(time_points(require(group, n))[0] for n in kind) for kind in names.values()
         )
         scan = Scan(path, "ALS 8.3.2 HDF5", projections, flats=flats, darks=darks)
         apply_header(scan, {name: text(value) for name, value in group.attrs.items()}, names["bak"])

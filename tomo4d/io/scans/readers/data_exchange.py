@@ -1,4 +1,4 @@
-"""Data Exchange, as the APS writes it and as ALS beamline 8.3.2 does."""
+"""Data Exchange, as the APS, ALS beamline 8.3.2 and TOMCAT write it."""
 
 from pathlib import Path
 
@@ -6,91 +6,100 @@ import h5py
 import numpy as np
 
 from tomo4d.io.hdf5 import is_hdf5, open_hdf5, require, text
+from tomo4d.io.scans import exchange_header as header
 from tomo4d.io.scans import hdf5_parts as parts
-from tomo4d.io.scans.scan import Images, Scan
-from tomo4d.io.scans.units import ENERGY_KEV, LENGTH_MM
+from tomo4d.io.scans.hdf5_parts import DARK, FLAT, PROJECTION
+from tomo4d.io.scans.hdf5_stacks import time_points
+from tomo4d.io.scans.roles import role_of
+from tomo4d.io.scans.scan import MAX_IMAGES, ROLES, Images, Scan
 from tomo4d.settings.tomography import ScanSettings
 
 RANK = 1
+_FORMAT = "Data Exchange"
+_EPICS_EPOCH = 631_152_000  # 1990, in seconds since 1970
+_GROUPS_APART = 10  # projections; flats any closer were taken in one go, while the stage turned
 
 
 def read(path: Path, settings: ScanSettings) -> list[Scan]:
     if not is_hdf5(path):
         return []
     with open_hdf5(path) as file:
-        if not isinstance(exchange := file.get("exchange"), h5py.Group) or "data" not in list(
-            exchange
-        ):
+        if not isinstance(exchange := file.get("exchange"), h5py.Group):
             return []
-        data = require(exchange, "data")
-        by_rows = settings.sinograms or text(data.attrs.get("axes")).startswith("y:")
-        scan = Scan(path, "Data Exchange", Images.of([parts.stack(data, by_rows)]))
-        scan.flats, scan.darks = (_images(exchange, name) for name in ("data_white", "data_dark"))
-        count, scan.being_written = len(scan.projections), file.swmr_mode
-        rotation = require(exchange, "theta") if "theta" in list(exchange) else None
-        scan.angles = parts.angles(rotation, settings)
-        if scan.angles is None:
-            scan.angles = _planned_angles(file)
-        scan.flat_places = _flat_places(file, len(scan.flats), count)
-        clocks = ["measurement/instrument/time_stamp", "process/acquisition/image_date"]
-        scan.times = parts.timestamps(file, clocks, np.ones(count, bool))
-        if isinstance(instrument := file.get("measurement/instrument"), h5py.Group):
-            _add_optics(scan, instrument)
-        return [scan]
+        data = require(exchange, "data") if "data" in list(exchange) else None
+        if data is None or not data.size or (data.ndim == 3 and not parts.taken(data)):
+            scan = _scan(path, exchange, Images(), parts.Logs(0), settings)
+            return [scan] if data is not None or scan.flats or scan.darks else []
+        sinograms = settings.sinograms or data.ndim == 2
+        stacks = time_points(data, sinograms, exchange.get("theta"))
+        return [
+            _scan(path, exchange, Images.of([stack]), parts.Logs.of(stacks, index), settings)
+            for index, stack in enumerate(stacks)
+        ]
 
 
-def _images(exchange: h5py.Group, name: str) -> Images:
-    if name not in list(exchange) or not (dataset := require(exchange, name)).size:
-        return Images()
-    found = Images.of([parts.stack(dataset, text(dataset.attrs.get("axes")).startswith("y:"))])
-    # tomoScan leaves one image of zeros where none were taken.
-    return Images() if len(found) == 1 and not np.any(dataset[()]) else found
-
-
-def _number(file: h5py.File, name: str) -> float | None:
-    dataset = file.get(f"process/acquisition/{name}")
-    return (
-        float(parts.log(dataset)[0]) if isinstance(dataset, h5py.Dataset) and dataset.size else None
-    )
-
-
-def _planned_angles(file: h5py.File) -> np.ndarray | None:
-    start, step, span, count = (
-        _number(file, f"rotation/{name}")
-        for name in ("rotation_start", "rotation_step", "range", "num_angles")
-    )
-    if not count or count > parts.MAX_IMAGES or not (step or span):
-        return None
-    if step:
-        return np.radians((start or 0) + step * np.arange(int(count)))
-    return np.radians(np.linspace(0, span or 0, int(count)))
-
-
-def _flat_places(file: h5py.File, flats: int, count: int) -> np.ndarray | None:
-    cycle, each = (_number(file, f"flat_fields/{name}") for name in ("i0cycle", "num_flat_fields"))
-    if cycle is not None and cycle > 0:
-        places = [*range(0, count - 1, int(cycle)), count]
-    elif text(
-        file.get("process/acquisition/flat_fields/flat_field_mode")
-    ) == "Both" or flats == 2 * (each or 0):
-        places = [0, count]
+def _scan(
+    path: Path, exchange: h5py.Group, data: Images, logs: parts.Logs, settings: ScanSettings
+) -> Scan:
+    file, keys = exchange.file, _keys(exchange.file, logs)
+    named = {role: parts.named_references(exchange, role) for role in ROLES}
+    rotation = require(exchange, "theta") if "theta" in list(exchange) else None
+    if keys is not None and len(keys) == len(data) and not any(named.values()):
+        scan = parts.keyed_scan(path, _FORMAT, data, keys)
+        scan.angles, scan.unit_guess = parts.angles(rotation, logs, settings, keys == PROJECTION)
     else:
+        scan = Scan(path, _FORMAT, data)
+        scan.angles, scan.unit_guess = parts.angles(rotation if data else None, logs, settings)
+        for role, references in named.items():
+            scan.adopt(role, references)
+    sizes = [len(scan.projections), len(scan.flats), len(scan.darks)]
+    ordered = keys is not None and [np.sum(keys == k) for k in (PROJECTION, FLAT, DARK)] == sizes
+    if keys is not None and ordered:
+        scan.flat_places = np.cumsum(keys == PROJECTION)[keys == FLAT] if scan.flats else None
+    else:
+        keys = np.repeat([PROJECTION, FLAT, DARK], sizes)
+        if scan.flat_places is None and scan.flats:
+            scan.flat_places = _flat_places(exchange, sizes[1], sizes[0])
+    if scan.angles is None and data:
+        scan.angles = header.planned_angles(file)
+    scan.being_written = file.swmr_mode
+    header.apply(scan, file, logs, keys, ordered)
+    scan.times = _times(file, logs, keys if ordered else keys[: sizes[0]])
+    return scan
+
+
+def _keys(file: h5py.File, logs: parts.Logs) -> np.ndarray | None:
+    """The kind of every image, in the order in which they were taken."""
+    if parts.is_numeric(keys := file.get("exchange/image_key")):
+        return logs.values(keys)
+    if parts.is_numeric(kinds := file.get("process/acquisition/image_type")):
+        values = logs.values(kinds)
+        return np.select([values == 0, values == 1], [FLAT, PROJECTION], values)
+    places = file.get("defaults/HDF5FrameLocation")
+    if not isinstance(places, h5py.Dataset) or places.ndim != 1 or places.size > MAX_IMAGES:
         return None
-    return None if flats % len(places) else np.repeat(places, flats // len(places))
+    names, order = np.unique(places[()], return_inverse=True)
+    kind = {None: PROJECTION, "flats": FLAT, "darks": DARK}
+    return np.array([kind[role_of(text(name))] for name in names], int)[order]
 
 
-def _add_optics(scan: Scan, instrument: h5py.Group) -> None:
-    at_als = "camera_motor_stack" in instrument
-    objective = ["detection_system/objective/resolution", "objective/resolution"]
-    scan.pixel_size_mm = (
-        parts.quantity(instrument, objective, LENGTH_MM, "um")
-        or parts.quantity(instrument, ["detector/actual_pixel_size_x"], LENGTH_MM)
-        # Elsewhere this is the camera's own pixel, before the lens.
-        or parts.quantity(instrument, ["detector/pixel_size"] * at_als, LENGTH_MM, "mm")
-    )
-    scan.energy_kev = parts.quantity(
-        instrument, ["monochromator/energy"], ENERGY_KEV, "eV" if at_als else "keV"
-    )
-    scan.distance_mm = parts.quantity(
-        instrument, ["camera_motor_stack/setup/camera_distance"], LENGTH_MM, "mm"
-    )
+def _flat_places(exchange: h5py.Group, flats: int, count: int) -> np.ndarray | None:
+    """From the angles at which the flats were taken, or else from the plan in the header."""
+    theta, own = (exchange.get(name) for name in ("theta", "theta_white"))
+    if parts.is_numeric(theta) and parts.is_numeric(own) and (theta.size, own.size) == (count, flats):
+        turn, taken = parts.log(theta).astype(float), parts.log(own).astype(float)
+        turn, taken = (angles * np.sign(turn[-1] - turn[0]) for angles in (turn, taken))
+        places = np.where(taken >= turn[-1], count, np.searchsorted(turn, taken))
+        steps = np.diff(places)
+        if (np.diff(turn) > 0).all() and steps.any() and (steps[steps != 0] >= _GROUPS_APART).all():
+            return places
+    return header.planned_flat_places(exchange.file, flats, count)
+
+
+def _times(file: h5py.File, logs: parts.Logs, keys: np.ndarray) -> np.ndarray | None:
+    whole, part = (logs.each(file.get(f"defaults/NDArrayEpicsTS{n}"), keys) for n in ("Sec", "nSec"))
+    if whole is not None and part is not None and whole.size and np.ptp(whole + part) > 0:
+        return (_EPICS_EPOCH + whole + part * 1e-9)[keys == PROJECTION]
+    clocks = ["process/acquisition/image_date", "measurement/instrument/time_stamp"]
+    ends = "process/acquisition/start_date", "process/acquisition/end_date"
+    return parts.timestamps(file, clocks, logs, keys == PROJECTION, ends)

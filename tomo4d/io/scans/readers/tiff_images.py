@@ -11,7 +11,7 @@ from tomo4d.errors import InputError
 from tomo4d.io.scans import tiff_names
 from tomo4d.io.scans.als_header import apply_header
 from tomo4d.io.scans.angle_list import read_angle_list
-from tomo4d.io.scans.scan import MAX_IMAGES, Images, Scan, check_stack
+from tomo4d.io.scans.scan import MAX_IMAGES, Images, References, Role, Scan, check_stack
 from tomo4d.io.tiff import is_tiff, tiff_stack
 from tomo4d.settings.tomography import ScanSettings
 
@@ -53,6 +53,10 @@ def read_files(files: list[Path], root: Path, settings: ScanSettings) -> list[Sc
         names = ", ".join(file.name for file in found.strays[:5])
         scans[0].notes.append(f"{len(found.strays)} other images are left out: {names}.")
     return scans
+
+
+def references_among(files: list[Path], role: Role) -> dict[Path, References]:
+    return {file: References(Images.of([tiff_stack(file)])) for file in files}
 
 
 def _scan(files: list[Path], found: tiff_names.Sorted, root: Path, settings: ScanSettings) -> Scan:
@@ -97,7 +101,7 @@ def _scan(files: list[Path], found: tiff_names.Sorted, root: Path, settings: Sca
             if re.fullmatch(r"(?i)[^.]*(angle|theta).*\.(txt|csv|tsv|dat)", f.name)
         ]
         if len(lists) == 1 and not settings.angles:
-            scan.angles = read_angle_list(lists[0], settings.angle_unit)
+            scan.angles, scan.unit_guess = read_angle_list(lists[0], settings.angle_unit)
             scan.notes.append(f"The angles come from {lists[0]}.")
             break
     return scan

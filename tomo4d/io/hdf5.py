@@ -187,7 +187,10 @@ def axis_names(dataset: h5py.Dataset, *plots: h5py.Group) -> list[str] | None:
     with suppress(RuntimeError, ValueError, KeyError):  # A scale may be a dangling reference.
         found.append([d.label or (Path(d[0].name).name if len(d) else "") for d in dataset.dims])
     for group in dataset.parent, *plots:
-        if "axes" in group.attrs and group.get(text(group.attrs.get("signal")) or "data") == dataset:
+        if (
+            "axes" in group.attrs
+            and group.get(text(group.attrs.get("signal")) or "data") == dataset
+        ):
             found.append(listed(group.attrs["axes"]))
     cleaned = ([name.casefold().strip(". ") for name in names] for names in found)
     return next((names for names in cleaned if len(names) == dataset.ndim and any(names)), None)

@@ -54,7 +54,10 @@ def apply(scan: Scan, file: h5py.File, logs: parts.Logs, keys: np.ndarray, order
         return next((item for item in found if not (mixed and item.size == len(keys))), None)
 
     exposure = log(f"{_PLAN}/image_exposure_time", f"{_INSTRUMENT}/detector/exposure_time")
-    monitors = [log(f"{_INSTRUMENT}/source/current"), log(f"{_INSTRUMENT}/source/beam_intensity_incident")]
+    monitors = [
+        log(f"{_INSTRUMENT}/source/current"),
+        log(f"{_INSTRUMENT}/source/beam_intensity_incident"),
+    ]
     parts.add_beam_logs(scan, logs, keys, exposure, monitors)
     _add_flat_exposure(scan, file)
     _add_levels(scan, file)
@@ -63,7 +66,9 @@ def apply(scan: Scan, file: h5py.File, logs: parts.Logs, keys: np.ndarray, order
         motor = log(*(f"{setup}/{name}" for setup in setups for name in (axis, f"sample_{axis}")))
         scan.translations += parts.translation(motor, axis == "y", logs, keys)
     if isinstance(instrument := file.get(_INSTRUMENT), h5py.Group):
-        _add_optics(scan, instrument, "camera_motor_stack" in instrument and not _mode(file, "flat"))
+        _add_optics(
+            scan, instrument, "camera_motor_stack" in instrument and not _mode(file, "flat")
+        )
     if text(file.get(f"{_PLAN}/scan_type")).casefold() == "helical":
         scan.pixels_per_turn = _number(file, "pixels_y_per_360_deg")
 
@@ -85,13 +90,22 @@ def _add_flat_exposure(scan: Scan, file: h5py.File) -> None:
     switch = next((item for item in map(file.get, names) if isinstance(item, h5py.Dataset)), None)
     if not own or not scan.flats or scan.exposures is None:
         return
-    if switch is not None and text(switch).casefold() not in ("different", "1", "1.0", "true", "yes"):
+    if switch is not None and text(switch).casefold() not in (
+        "different",
+        "1",
+        "1.0",
+        "true",
+        "yes",
+    ):
         return
     if scan.flat_exposures is not None and scan.flat_exposures[0] != scan.exposures[0]:
         return  # Each image's own exposure was logged.
     scan.flat_exposures = positive(np.full(len(scan.flats), own))
     # tomoScan records the camera's setting when it closes the file.
-    flats_last = _mode(file, "flat") in ("end", "both") and _mode(file, "dark") not in ("end", "both")
+    flats_last = _mode(file, "flat") in ("end", "both") and _mode(file, "dark") not in (
+        "end",
+        "both",
+    )
     if flats_last and np.allclose(scan.exposures, own):
         scan.exposures = scan.dark_exposures = None
         scan.notes.append("It records only the flats' exposure time, not the projections'.")
@@ -105,7 +119,9 @@ def _add_optics(scan: Scan, instrument: h5py.Group, at_als: bool) -> None:
         # Elsewhere this is the camera's own pixel, before the lens.
         or parts.quantity(instrument, ["detector/pixel_size"] * at_als, LENGTH_MM, "mm")
     )
-    energy = parts.quantity(instrument, ["monochromator/energy"], ENERGY_KEV, "eV" if at_als else "keV")
+    energy = parts.quantity(
+        instrument, ["monochromator/energy"], ENERGY_KEV, "eV" if at_als else "keV"
+    )
     if at_als:
         als_header.set_energy(scan, energy)
     elif text(instrument.get("monochromator/energy_mode")).casefold() != "white":

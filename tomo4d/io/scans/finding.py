@@ -15,8 +15,8 @@ from tomo4d.errors import InputError, NotAScanError
 from tomo4d.io import hdf5
 from tomo4d.io.scans import readers
 from tomo4d.io.scans.readers import tiff_images
-from tomo4d.io.scans.scan import ROLES, Scan
 from tomo4d.io.scans.roles import names_only
+from tomo4d.io.scans.scan import ROLES, Scan
 from tomo4d.io.scans.tiff_names import in_order
 from tomo4d.io.tiff import is_tiff
 from tomo4d.settings.tomography import ScanSettings
@@ -65,7 +65,9 @@ def find_scans(patterns: list[str], settings: ScanSettings, skip: set[Path]) -> 
             found = _read_folder(path, settings, wanted if wanted(path) else lambda path: True)
         else:
             found = read_file(path, settings)
-        if not found and (len(paths) == 1 or (path in named and not _holds_references(path, paths))):
+        if not found and (
+            len(paths) == 1 or (path in named and not _holds_references(path, paths))
+        ):
             raise NotAScanError(_not_a_scan(path))
         scans += of_entry(found, entry) if entry else found
     if not scans:
@@ -78,7 +80,9 @@ def of_entry(scans: list[Scan], entry: str) -> list[Scan]:
     group = f"/{entry.strip('/')}/"
     if not (found := [scan for scan in scans if f"{scan.entry}/".startswith(group)]) and scans:
         listing = ", ".join(list(dict.fromkeys(scan.entry for scan in scans))[:8])
-        raise InputError(f"{scans[0].path} has no scan in {entry}. Its entries: {listing or 'none'}.")
+        raise InputError(
+            f"{scans[0].path} has no scan in {entry}. Its entries: {listing or 'none'}."
+        )
     return found
 
 
@@ -129,5 +133,3 @@ def _not_a_scan(path: Path) -> str:
         f"{path} is not NXtomo, Data Exchange or ALS 8.3.2. Name its parts with --datasets"
         f" data=PATH,flats=PATH,darks=PATH,angles=PATH. Its image stacks: {listing or 'none'}."
     )
-
-

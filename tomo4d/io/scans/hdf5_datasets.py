@@ -19,7 +19,10 @@ def scans_from(path: Path, named: dict[str, h5py.Dataset], settings: ScanSetting
     for index, stack in enumerate(stacks):
         logs = parts.Logs.of(stacks, index)
         keys = logs.values(named["keys"]) if "keys" in named else np.zeros(logs.count)
-        scan, chosen = parts.keyed_scan(path, "HDF5", Images.of([stack]), keys), keys == parts.PROJECTION
+        scan, chosen = (
+            parts.keyed_scan(path, "HDF5", Images.of([stack]), keys),
+            keys == parts.PROJECTION,
+        )
         scan.angles, scan.unit_guess = parts.angles(named.get("angles"), logs, settings, chosen)
         for role in ROLES:
             if role in named:

@@ -167,7 +167,9 @@ def add_beam_logs(
         elif seconds is not None and _is_integral(beam[lit], seconds[lit], unit_of(dataset)):
             beam[lit] /= seconds[lit]
         if positive(beam[keys == PROJECTION if scan.projections else lit]) is not None:
-            scan.monitor, scan.flat_monitor = (positive(beam[keys == k]) for k in (PROJECTION, FLAT))
+            scan.monitor, scan.flat_monitor = (
+                positive(beam[keys == k]) for k in (PROJECTION, FLAT)
+            )
             return
 
 
@@ -181,9 +183,7 @@ def _is_integral(beam: np.ndarray, seconds: np.ndarray, unit: str) -> bool:
     return bool(np.log(beam[known] / seconds[known]).std() < 0.99 * np.log(beam[known]).std())
 
 
-def translation(
-    dataset: Any, vertical: bool, logs: Logs, keys: np.ndarray
-) -> list[Translation]:
+def translation(dataset: Any, vertical: bool, logs: Logs, keys: np.ndarray) -> list[Translation]:
     """The motor's positions, if they were logged. Without a unit, they are in millimetres."""
     values = logs.each(dataset, keys)
     if values is None or not (scale := units.factor(unit_of(dataset) or "mm", units.LENGTH_MM)):
@@ -227,7 +227,11 @@ def timestamps(
         if len(seconds) == 1 < logs.steps and dataset.size > 1 and np.isfinite(seconds[0]):
             return seconds.repeat(chosen.sum())
         seconds = seconds[chosen] if len(seconds) == len(chosen) else seconds
-        if len(seconds) == chosen.sum() > 0 and np.isfinite(seconds).all() and seconds[-1] > seconds[0]:
+        if (
+            len(seconds) == chosen.sum() > 0
+            and np.isfinite(seconds).all()
+            and seconds[-1] > seconds[0]
+        ):
             return seconds
     if start is None:
         return None

@@ -32,7 +32,9 @@ def open_scans(
     if not patterns:
         raise InputError("Name at least one SCAN: a file, a folder or a quoted glob.")
     given = {
-        role: find_references(pattern, role) for role in ROLES if (pattern := getattr(settings, role))
+        role: find_references(pattern, role)
+        for role in ROLES
+        if (pattern := getattr(settings, role))
     }
     others = {
         file.resolve()
@@ -209,7 +211,9 @@ def _decide_values(scan: Scan, given: str | None) -> None:
     scan.adopt("flats", References(level=scan.flat_level))
     if given == "counts" and scan.flat_level:
         scan.open_beam = scan.flat_level
-        scan.notes.append(f"There are no flats. Its header gives them as {scan.open_beam:g} counts.")
+        scan.notes.append(
+            f"There are no flats. Its header gives them as {scan.open_beam:g} counts."
+        )
         _note_dark_level(scan)
     elif given == "counts":
         _refuse_darks_among_projections(scan, sample)

@@ -43,7 +43,9 @@ def _from_paths(entries: list[Path], role: Role, inside: str = "") -> References
     found |= {file: _from_file(file, role, inside) for file in containers}
     if not found:
         return References()
-    names = [f"{f.parent.name} {f.stem}" for f, part in found.items() for _ in range(len(part.images))]
+    names = [
+        f"{f.parent.name} {f.stem}" for f, part in found.items() for _ in range(len(part.images))
+    ]
     return replace(References.joined(list(found.values())), places=places_by_name(names))
 
 
@@ -62,7 +64,9 @@ def _from_file(path: Path, role: Role, inside: str) -> References:
     with hdf5.open_hdf5(path) as file:
         stacks = distinct_stacks(file)
         groups = dict.fromkeys(item.parent for item in stacks.values())
-        if named := next(filter(None, (hdf5_parts.named_references(g, role) for g in groups)), None):
+        if named := next(
+            filter(None, (hdf5_parts.named_references(g, role) for g in groups)), None
+        ):
             return named
         if len(stacks) == 1 and not role_of(Path(name := next(iter(stacks))).name):
             return References(hdf5_stacks.images(stacks[name]))
@@ -99,7 +103,11 @@ def with_references(scans: list[Scan], given: dict[Role, References], spare: boo
         for scan in scans:
             if role in given and not (spare and getattr(scan, role)):
                 # Before and after say nothing about one scan of several.
-                _lend(scan, role, given[role] if len(scans) == 1 else replace(given[role], places=None))
+                _lend(
+                    scan,
+                    role,
+                    given[role] if len(scans) == 1 else replace(given[role], places=None),
+                )
             elif not getattr(scan, role):
                 _take_from_neighbours(scan, role)
     # A detector's own file, or one of flats, often lies beside the scan that uses it.
@@ -109,7 +117,9 @@ def with_references(scans: list[Scan], given: dict[Role, References], spare: boo
         _share(scans, role)
     for scan in scans:
         logs = [log for log in (scan.monitor, scan.flat_monitor) if log is not None]
-        if scan.monitor is None or np.ptp(np.concatenate(logs)) == 0:  # A constant is a placeholder.
+        if (
+            scan.monitor is None or np.ptp(np.concatenate(logs)) == 0
+        ):  # A constant is a placeholder.
             scan.monitor = scan.flat_monitor = None
     return scans
 

@@ -19,7 +19,11 @@ UNSURE = _whole("refs?|bkg|bgd?|background|empty|blank|air")
 _WORDS: dict[Role, str] = {
     "darks": "dark|drk|" + _whole("dfs?|dc|di|dar|dk"),
     "flats": "|".join(
-        ["flat|white|bright|(?:open|empty|direct).?beam|bak_#", _whole("ffs?|obs?|refhst|gain|izero|io"), UNSURE]
+        [
+            "flat|white|bright|(?:open|empty|direct).?beam|bak_#",
+            _whole("ffs?|obs?|refhst|gain|izero|io"),
+            UNSURE,
+        ]
     ),
 }
 _QUALIFIERS = r"fields?|images?|frames?|current|before|after|pre|post|start|end|final|beam|hst|s"
@@ -50,10 +54,14 @@ def names_only(name: str, role: Role, sample: str) -> bool:
 
 
 def numbers_in(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", re.sub(r"(?i)(?<![a-z\d])i0(?!\d)", "", name))]
+    return [
+        int(digits) for digits in re.findall(r"\d+", re.sub(r"(?i)(?<![a-z\d])i0(?!\d)", "", name))
+    ]
 
 
 def places_by_name(names: list[str]) -> np.ndarray | None:
     """0 or `AFTER` for each, if the names tell flats after the scan from flats before it."""
-    late = np.array([bool(re.search(r"after|post|(?<![a-z])end|final", name_pattern(n))) for n in names])
+    late = np.array(
+        [bool(re.search(r"after|post|(?<![a-z])end|final", name_pattern(n))) for n in names]
+    )
     return late * AFTER if late.any() and not late.all() else None

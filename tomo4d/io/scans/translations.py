@@ -62,7 +62,8 @@ def _helical(scan: Scan, rise: str) -> InputError:
 
 def _other_part(earlier: Scan, scan: Scan, motor: Translation, mm: float) -> InputError:
     first, second = (
-        f"{s.path}::{s.entry}" if earlier.entry != scan.entry else str(s.path) for s in (earlier, scan)
+        f"{s.path}::{s.entry}" if earlier.entry != scan.entry else str(s.path)
+        for s in (earlier, scan)
     )
     where = f"within {first}" if first == second else f"between {first} and {second}"
     kind = "a series of heights" if motor.vertical else "the tiles of a mosaic"

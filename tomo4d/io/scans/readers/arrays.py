@@ -54,7 +54,11 @@ def _images(
 
 
 def _named(path: Path, arrays: dict[str, np.ndarray], role: Role, sample: str = "") -> References:
-    names = [n for n, array in arrays.items() if array.ndim > 1 < array.shape[-1] and role_of(n, sample) == role]
+    names = [
+        n
+        for n, array in arrays.items()
+        if array.ndim > 1 < array.shape[-1] and role_of(n, sample) == role
+    ]
     found = [(name, _images(path, arrays, name)) for name in names]
     places = places_by_name([name for name, images in found for _ in range(len(images))])
     return References(sum((images for _, images in found), Images()), places)
@@ -92,7 +96,11 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
     order = (1, 0, 2) if settings.sinograms or len(shape) == 2 else (0, 1, 2)
     if len(shape) == 2 and shape[1] == count != shape[0]:  # MATLAB users keep angles in columns.
         order = (2, 0, 1)
-    scan = Scan(path, "MATLAB" if path.suffix.lower() == ".mat" else "NumPy", _images(path, arrays, data, order))
+    scan = Scan(
+        path,
+        "MATLAB" if path.suffix.lower() == ".mat" else "NumPy",
+        _images(path, arrays, data, order),
+    )
     if rotation:
         scan.angles, scan.unit_guess = to_radians(arrays[rotation], rotation, path, settings)
     for role in ROLES:

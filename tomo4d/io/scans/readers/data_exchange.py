@@ -27,7 +27,7 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
         if not isinstance(exchange := file.get("exchange"), h5py.Group):
             return []
         data = require(exchange, "data") if "data" in list(exchange) else None
-        if data is None or not data.size or (data.ndim == 3 and not parts.taken(data)):
+        if data is None or not data.size or (data.shape[:-2] == (1,) and not parts.taken(data)):
             scan = _scan(path, exchange, Images(), parts.Logs(0), settings)
             return [scan] if data is not None or scan.flats or scan.darks else []
         sinograms = settings.sinograms or data.ndim == 2
@@ -86,7 +86,11 @@ def _keys(file: h5py.File, logs: parts.Logs) -> np.ndarray | None:
 def _flat_places(exchange: h5py.Group, flats: int, count: int) -> np.ndarray | None:
     """From the angles at which the flats were taken, or else from the plan in the header."""
     theta, own = (exchange.get(name) for name in ("theta", "theta_white"))
-    if parts.is_numeric(theta) and parts.is_numeric(own) and (theta.size, own.size) == (count, flats):
+    if (
+        parts.is_numeric(theta)
+        and parts.is_numeric(own)
+        and (theta.size, own.size) == (count, flats)
+    ):
         turn, taken = parts.log(theta).astype(float), parts.log(own).astype(float)
         turn, taken = (angles * np.sign(turn[-1] - turn[0]) for angles in (turn, taken))
         places = np.where(taken >= turn[-1], count, np.searchsorted(turn, taken))
@@ -97,7 +101,9 @@ def _flat_places(exchange: h5py.Group, flats: int, count: int) -> np.ndarray | N
 
 
 def _times(file: h5py.File, logs: parts.Logs, keys: np.ndarray) -> np.ndarray | None:
-    whole, part = (logs.each(file.get(f"defaults/NDArrayEpicsTS{n}"), keys) for n in ("Sec", "nSec"))
+    whole, part = (
+        logs.each(file.get(f"defaults/NDArrayEpicsTS{n}"), keys) for n in ("Sec", "nSec")
+    )
     if whole is not None and part is not None and whole.size and np.ptp(whole + part) > 0:
         return (_EPICS_EPOCH + whole + part * 1e-9)[keys == PROJECTION]
     clocks = ["process/acquisition/image_date", "measurement/instrument/time_stamp"]

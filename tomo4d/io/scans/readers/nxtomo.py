@@ -64,7 +64,9 @@ def _scans(
 ) -> list[Scan]:
     """One, or one for each time point of a 4D dataset."""
     data, key_log = require(detector, "data"), require(detector, "image_key")
-    plots = tuple(g for g in map(entry.get, ["data", Path(detector.name).name]) if isinstance(g, h5py.Group))
+    plots = tuple(
+        g for g in map(entry.get, ["data", Path(detector.name).name]) if isinstance(g, h5py.Group)
+    )
     stacks = time_points(data, log=key_log, plots=plots) if data.size else []
     rotation = None if settings.angles else _rotation(entry, detector)
     scans = []
@@ -76,10 +78,14 @@ def _scans(
             control = logs.values(require(detector, "image_key_control"))
             keys[control == -1 if len(control) == len(keys) else []] = -1
         if entry.file.swmr_mode:
-            count = min(len(every), len(keys), len(keys if rotation is None else logs.values(rotation)))
+            count = min(
+                len(every), len(keys), len(keys if rotation is None else logs.values(rotation))
+            )
             every, keys = every.select(range(count)), keys[:count]
         scan = parts.keyed_scan(path, "NXtomo", every, keys)
-        scan.angles, scan.unit_guess = parts.angles(rotation, logs, settings, keys == parts.PROJECTION)
+        scan.angles, scan.unit_guess = parts.angles(
+            rotation, logs, settings, keys == parts.PROJECTION
+        )
         scan.entry, scan.being_written = entry.name, entry.file.swmr_mode
         _add_logs(scan, entry, detector, logs, keys)
         _add_optics(scan, entry, detector)
@@ -93,7 +99,12 @@ def _add_logs(
     names = ("start_time", "frame_start_time", "time_stamp", "timestamp", "time")
     clocks = [f"{detector.name}/{name}" for name in (*names, "../actualTime/actualTime")]
     scan.times = parts.timestamps(entry, clocks, logs, keys == parts.PROJECTION)
-    monitors = ["control/data", "monitor/data", "instrument/monitor/data", "instrument/source/current"]
+    monitors = [
+        "control/data",
+        "monitor/data",
+        "instrument/monitor/data",
+        "instrument/source/current",
+    ]
     parts.add_beam_logs(scan, logs, keys, _exposure(entry, detector), map(entry.get, monitors))
     scan.translations = nexus_geometry.translations(entry, logs, keys)
 
@@ -105,7 +116,9 @@ def _exposure(entry: h5py.Group, detector: h5py.Group) -> h5py.Dataset | None:
     # Diamond's NXtomo is a sub-entry, which leaves the exposures with the camera in the main one.
     instrument = entry.parent.get("instrument")
     devices = instrument if isinstance(instrument, h5py.Group) else []
-    logs = [log for name in devices if parts.is_numeric(log := instrument.get(f"{name}/count_time"))]
+    logs = [
+        log for name in devices if parts.is_numeric(log := instrument.get(f"{name}/count_time"))
+    ]
     return logs[0] if len(logs) == 1 else None
 
 

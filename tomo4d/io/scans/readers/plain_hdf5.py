@@ -30,7 +30,9 @@ def read(path: Path, settings: ScanSettings) -> list[Scan]:
             if re.search(r"(?i)angle|theta|omega", name) and not role_of(name)
         ]
         # With neither flats nor angles, it may as well be a volume.
-        if len(logs) != 1 and not any(role_of(n.name) == "flats" for n in found if n.parent == plain[0].parent):
+        if len(logs) != 1 and not any(
+            role_of(n.name) == "flats" for n in found if n.parent == plain[0].parent
+        ):
             return []
         named = {"data": found[plain[0]]} | ({"angles": logs[0]} if len(logs) == 1 else {})
         return scans_from(path, named, settings)

@@ -8,6 +8,8 @@ import numpy as np
 from tomo4d.io.files import read_arrays
 from tomo4d.io.object_maps import ObjectMap
 from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.objects.spacing import spacing_of
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.tasks import objects
 from tomo4d.tasks.blocks import Permit
 from tomo4d.tasks.sample import Coded
@@ -32,15 +34,27 @@ class Found(NamedTuple):
         return self.map.planes(slice(0, self.totals["planes"])).volume(np.int32)
 
 
-def find(folder, volume, depth, split=(), air=None, grey=None, **options):
-    labels, classes = InMemory(volume, depth), max(int(volume.max()) + 1, 2)
+def find(
+    folder,
+    volume,
+    depth,
+    split=(),
+    air=None,
+    grey=None,
+    sides=(1, 1, 1),
+    field=None,
+    classes=None,
+    **options,
+):
+    labels, classes = InMemory(volume, depth), classes or max(int(volume.max()) + 1, 2)
     usual = {"split_depth": 1.5, "connectivity": "6", "min_voxels": 1, "most": 10**7}
+    usual["spacing"], field = spacing_of(sides), field or ScannedField(volume.shape[1:])
     finding = objects.Finding(tuple(c in split for c in range(classes)), **usual | options)
-    coded, permit = Coded(labels, 0, tuple(range(classes)), air), Permit(Path(folder))
+    coded, permit = Coded(labels, field, 0, tuple(range(classes)), air), Permit(Path(folder))
     runs, arrays = folder / "map.zip", folder / "shapes.npz"
     grey = None if grey is None else InMemory(grey, depth)
     totals = objects.count(coded, objects.Beside(grey=grey), finding, runs, permit).result
-    objects.describe(labels, runs, None, [0, 0, 0], arrays, permit)
+    objects.describe(labels, field, finding.spacing, runs, None, [0, 0, 0], arrays, permit)
     return Found(totals | {"planes": len(volume)}, read_arrays(arrays), ObjectMap(runs, labels))
 
 

@@ -179,5 +179,5 @@ def test_an_onset_is_where_steady_growth_began_and_a_sudden_object_has_none():
     ages = np.arange(5)
     series = [(30 * (ages + 1.6)) ** 1.5, np.full(5, 500), 900 + ages, [20]]
     tracks = np.repeat(range(4), [5, 5, 5, 1])
-    found = onsets(tracks, np.append(np.tile(ages, 3), 0), np.concatenate(series))
+    found = onsets(tracks, np.append(np.tile(ages, 3), 0), ages, np.concatenate(series))
     assert found == pytest.approx([-1.6, np.nan, np.nan, np.nan], nan_ok=True)

@@ -85,7 +85,9 @@ def test_vtk_opens_every_format_and_the_time_series(out):
     assert row["ply"] == "meshes/class3-a-b/class3-a-b_0000.ply"
     for ending in ".ply", ".stl", ".obj", ".glb", ".vtp":
         read = pyvista.read((out / row["ply"]).with_suffix(ending))
-        read = read.combine().extract_surface(algorithm=None) if ending == ".glb" else read
+        if ending == ".glb":  # in metres, with Y up where z points down
+            read = read.combine().extract_surface(algorithm=None)
+            read.points = 1e6 * read.points[:, [0, 2, 1]] * [1, 1, -1]
         assert read.n_cells == row["triangles"] == 2000 and read.clean().n_open_edges == 0
         assert (read.volume, read.area) == pytest.approx((row["volume"], row["area"]), rel=1e-5)
         assert read.center == pytest.approx(VOXEL * CENTRE[::-1], abs=VOXEL / 2)

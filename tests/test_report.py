@@ -79,7 +79,8 @@ def sections(page):
 def test_the_slider_and_the_overlay_show_what_is_stored(opened, labelled):
     page, palette = opened(labelled), np.array([class_colour(index) for index in range(4)])
     low, high = data((labelled / "report.html").read_text())["window"]
-    volumes = stored(labelled)
+    volumes, offsets = stored(labelled), np.arange(96) - 47.5
+    scanned = np.broadcast_to(np.hypot(offsets, offsets[:, None]) < 48, volumes.shape[1:])
     before, after = (stored(labelled, f"{LABELS}/{name}") for name in ("segmentation", "refined"))
     page.get_by_label("Label opacity").fill("100")
     menu = page.locator("#slices select")
@@ -92,9 +93,11 @@ def test_the_slider_and_the_overlay_show_what_is_stored(opened, labelled):
         page.get_by_label("Time point", exact=True).fill(str(t))
         assert page.locator("#time output").inner_text() == f"Time point {t}, {6 * t} s"
         grey = 255 * ((volumes[t][cut] - low) / (high - low)).clip(0, 1)
-        assert abs(pixels(figure(page, "slices", "Volume"))[..., 0] - grey).max() <= 1
+        under = pixels(figure(page, "slices", "Volume"))
+        assert abs(under[..., 0] - grey).max() <= 1
         for title, labels in ("Before", before), ("After", after):
-            assert np.array_equal(pixels(figure(page, "slices", title)), palette[labels[t][cut]])
+            expected = np.where(scanned[cut][..., None], palette[labels[t][cut]], under)
+            assert np.array_equal(pixels(figure(page, "slices", title)), expected)
 
     menu.select_option(index=0)
     t = int((before != after)[:, busiest].sum(axis=(1, 2)).argmax())

@@ -84,13 +84,13 @@ def write_tiff(path: Path, part: Part) -> int:
     """One hyperstack, with its scale, origin and display range. Returns the values clipped."""
     import tifffile
 
-    side, known = part.image.scale[-1], bool(part.image.units[1])
+    sides = dict(zip("zyx", part.image.scale[1:], strict=True))
     ticks = {"frames": list(part.frames), "times_s": part.times} if is_series(part.name) else {}
     metadata: dict[str, Any] = {
         "axes": "TZYX",
-        "unit": "um" if known else "pixel",
-        "spacing": side,
-        **{f"{axis}origin": -values[0] / side for axis, values in part.positions.items()},
+        "unit": "um" if part.image.units[1] else "pixel",
+        "spacing": sides["z"],
+        **{f"{axis}origin": -values[0] / sides[axis] for axis, values in part.positions.items()},
         "Info": json.dumps(part.said | ticks),
     }
     if part.times and len(part.times) > 1:
@@ -113,7 +113,7 @@ def write_tiff(path: Path, part: Part) -> int:
             dtype=part.dtype,
             imagej=True,
             truncate=part.nbytes > TIFF_BYTES,
-            resolution=(1 / side, 1 / side),
+            resolution=(1 / sides["x"], 1 / sides["y"]),
             colormap=palette,
             metadata=metadata,
         )

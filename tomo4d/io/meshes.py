@@ -13,8 +13,16 @@ from tomo4d.kernels.meshing.geometry import Mesh
 _VTK = {"version": "1.0", "byte_order": "LittleEndian", "header_type": "UInt64"}
 
 
-def write_mesh(paths: list[Path], mesh: Mesh, name: str, colour: tuple[int, ...]) -> None:
-    """In the format of each path's ending. glTF also holds the name and the colour."""
+def upright(unit: str | None) -> np.ndarray:
+    """From a volume's coordinates, where z points down, to glTF's, which are metres with Y up."""
+    scale = 1e-6 if unit == "micrometer" else 1.0
+    return np.array([[scale, 0, 0, 0], [0, 0, -scale, 0], [0, scale, 0, 0], [0, 0, 0, 1]])
+
+
+def write_mesh(
+    paths: list[Path], mesh: Mesh, name: str, colour: tuple[int, ...], to_gltf: np.ndarray | None
+) -> None:
+    """In the format of each path's ending. glTF also holds the name, the colour and the transform."""
     import trimesh
 
     normals = mesh.normals
@@ -32,7 +40,11 @@ def write_mesh(paths: list[Path], mesh: Mesh, name: str, colour: tuple[int, ...]
                     baseColorFactor=[*linear, 1.0], metallicFactor=0.0, roughnessFactor=0.7
                 )
                 shape.visual = trimesh.visual.TextureVisuals(material=matt)
-            shape.export(partial)
+                scene = trimesh.Scene()
+                scene.add_geometry(shape, geom_name=name, transform=to_gltf)
+                scene.export(partial)
+            else:
+                shape.export(partial)
 
 
 def write_series(path: Path, files: list[Path], times: Sequence[float]) -> None:

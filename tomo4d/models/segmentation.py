@@ -81,9 +81,9 @@ def train_segmenter(
         ))  # fmt: skip
         counts = _symbol_counts(Segmenter.of(network, *grey_scale, device), examples)
         iou = np.nan_to_num(class_iou(counts.reshape(len(counts), -1, BINS).sum(axis=2)))
-        attempts.append(
-            Trained(network.cpu(), counts, iou, np.flatnonzero(iou < _LOST_IOU).tolist())
-        )
+        # A class that was painted only outside the scanned field has nothing to learn from.
+        lost = np.flatnonzero((iou < _LOST_IOU) & counts.any(axis=1))
+        attempts.append(Trained(network.cpu(), counts, iou, lost.tolist()))
         if not attempts[-1].lost:
             break
     return max(attempts, key=lambda trained: (-len(trained.lost), trained.iou.mean()))

@@ -1,6 +1,7 @@
 """What was done, in words for a paper's methods section. It says only what run.json records."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from tomo4d.io.files import read_json
 from tomo4d.io.model_card import CARD
 from tomo4d.kernels.methods import METHODS
 from tomo4d.kernels.tomopy_methods import ALGORITHMS
-from tomo4d.report.wording import counted
+from tomo4d.report.wording import counted, voxel_size
 
 _BELLOS = "D. Bellos, M. Basham, T. Pridmore and A. P. French"
 _SOURCES = {
@@ -59,6 +60,11 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
+def _uneven(times: list[float]) -> str:
+    steps = [later - earlier for earlier, later in pairwise(times)]
+    return f" ({min(steps):.4g} to {max(steps):.4g} s apart)" * (max(steps) > 1.05 * min(steps))
+
+
 class Methods:
     """`paragraphs`, and the `references` that they number."""
 
@@ -77,13 +83,13 @@ class Methods:
 
     def _data(self) -> Iterator[str]:
         run, (count, *sides) = self._run, self._run["grid"]["shape"]
-        size, times = run["grid"]["voxel_size_um"], run["times"]
+        size, times = voxel_size(run), run["times"]
         yield f"The data were processed with tomo4d {run['versions']['tomo4d']}."
         yield (
             f"They have {counted(count, 'time point')}"
-            + (f" over {times[-1] - times[0]:.6g} s" if times and count > 1 else "")
+            + (f" over {times[-1] - times[0]:.6g} s{_uneven(times)}" if times and count > 1 else "")
             + f", with {' × '.join(map(str, sides))} voxels (z, y, x)"
-            + (f" of {size:.4g} µm." if size else ".")
+            + (f" of {size}." if size else ".")
         )
         if projections := run.get("projections"):
             ends = " to ".join(dict.fromkeys(str(end(projections)) for end in (min, max)))
@@ -158,7 +164,10 @@ class Methods:
     def _results(self) -> Iterator[str]:
         if "classes" in self._run and (measured := self._run.get("measured")):
             names = {item["value"]: item["name"] for item in self._run["classes"]}
-            options, sample = measured["options"], "the whole volume"
+            options, circle = measured["options"], self._run.get("field")
+            sample = "the scanned field" if circle else "the whole volume"
+            if circle:
+                yield "What lies outside the scanned circle of each slice was left out."
             if options["mask"]:
                 sample = "a given mask"
             elif measured["outside"] is not None:

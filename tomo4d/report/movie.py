@@ -14,7 +14,7 @@ from PIL import ImageDraw, ImageFont
 from tomo4d.io.store import Image
 from tomo4d.report import pictures, wording
 from tomo4d.report.colours import class_colour
-from tomo4d.report.sampling import sample, step_for
+from tomo4d.report.sampling import aspects, class_indices, sample, step_for
 
 _SIDE, _NARROWEST, _STRIP, _MARGIN = 720, 480, 40, 12
 _LONGEST_NAME = 24
@@ -44,8 +44,11 @@ class Movie:
         )
 
     def pictures(self) -> Iterator[np.ndarray]:
-        zoom = _SIDE / max(self._voxels)
-        width, height = (2 * max(round(side * zoom / 2), 1) for side in self._voxels)  # for H.264
+        image = self.grey or self.labels
+        assert image
+        extent = self._voxels[0], self._voxels[1] * aspects(image)[1]
+        zoom = _SIDE / max(extent)
+        width, height = (2 * max(round(side * zoom / 2), 1) for side in extent)  # for H.264
         for t, z in self.places:
             panels = self._panels(t, z)
             size = max(len(panels) * width, _NARROWEST), height + 2 * _STRIP
@@ -62,10 +65,9 @@ class Movie:
         if self.grey:
             panels.append(pictures.grey(sample(self.grey, t, box, step)[0], self.window))
         if self.labels:
-            labels = sample(self.labels, t, box, step)[0]
+            labels = class_indices(self.manifest, self.labels, t, box, step)[0]
             under = panels[0] if panels else Picture.new("L", labels.shape[::-1], 128)
-            values = [item["value"] for item in self.manifest["classes"]]
-            panels.append(pictures.overlay(under, labels, values))
+            panels.append(pictures.overlay(under, labels, range(len(self.manifest["classes"]))))
         return panels
 
     def _annotate(

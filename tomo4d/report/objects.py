@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from tomo4d.io.tables import table_rows
+from tomo4d.kernels.objects.spacing import cube_side
 from tomo4d.report.charts import Chart, line, over_time, rounded
 from tomo4d.report.colours import hex_colour
 from tomo4d.report.curves import Rows
 from tomo4d.report.sampling import spread
+from tomo4d.report.wording import voxel_sides_um
 
 _MOST_CLASSES, _MOST_TRACKS, _MOST_POINTS = 8, 6, 300
 _EDGES = 2 ** (np.arange(240) / 16)  # of diameters, in voxels
@@ -99,7 +101,8 @@ def _charts(
     census: _Census, index: int, name: str, manifest: dict[str, Any], ts: list[int],
     shown: list[int],
 ) -> list[Chart]:  # fmt: skip
-    frames, size, colour = manifest["frames"], manifest["grid"]["voxel_size_um"], hex_colour(index)
+    frames, sides, colour = manifest["frames"], voxel_sides_um(manifest), hex_colour(index)
+    size = cube_side(sides) if sides else None
     side, unit = (size, "µm") if size else (1, "voxels")
     edges, counts = _histogram(census, [frames[t] for t in shown])
     charts: list[Chart] = [
@@ -112,7 +115,7 @@ def _charts(
             "counts": counts.tolist(),
             "stacks": [
                 {"name": "whole", "colour": colour},
-                {"name": "cut by the volume's edge", "colour": "#c4c4c4"},
+                {"name": "cut by the edge of the view", "colour": "#c4c4c4"},
             ],
         }
     ]

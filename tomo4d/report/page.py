@@ -75,6 +75,7 @@ def render_report(
             for kind in ("warnings", "notes")
         },
         counted=wording.counted,
+        size=wording.voxel_size(manifest),
         style=(_TEMPLATES / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -25,10 +25,12 @@ def grey(plane: np.ndarray, window: tuple[float, float]) -> Image.Image:
 
 
 def overlay(picture: Image.Image, labels: np.ndarray, values: Sequence[int]) -> Image.Image:
-    palette = np.array([class_colour(index) for index in range(len(values))], np.uint8)
-    return Image.blend(
-        picture.convert("RGB"), Image.fromarray(palette[np.searchsorted(values, labels)]), 0.6
-    )
+    """What has none of the `values` stays as it is."""
+    under = picture.convert("RGB")
+    colours = np.array(under)
+    for index, value in enumerate(values):
+        colours[labels == value] = class_colour(index)
+    return Image.blend(under, Image.fromarray(colours), 0.6)
 
 
 def data_url(picture: Image.Image, lossy: bool = False) -> str:

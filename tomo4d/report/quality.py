@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.report.charts import Chart, line, over_time
 from tomo4d.report.colours import hex_colour
-from tomo4d.report.sampling import WHOLE, overview_step, sample, spread
+from tomo4d.report.sampling import WHOLE, overview_step, sample, scanned, spread
 from tomo4d.report.wording import counted
 
 _MOST_POINTS = 4000
@@ -32,7 +33,7 @@ def checks(manifest: dict[str, Any], images: dict[str, Image], shown: list[int])
         *_fit(manifest, ts),
         *_reference(manifest, ts),
         *_drift(manifest, ts),
-        *_confidence(images, shown),
+        *_confidence(manifest, images, shown),
         *_refinement(manifest),
     ]
     return found if len(ts) > 1 else [check._replace(chart=None) for check in found]
@@ -119,11 +120,15 @@ def _drift(manifest: dict[str, Any], ts: list[int]) -> Iterator[Check]:
         yield Check("Drift", "None of half a voxel a time point or more was found in the labels.")
 
 
-def _confidence(images: dict[str, Image], shown: list[int]) -> Iterator[Check]:
+def _confidence(
+    manifest: dict[str, Any], images: dict[str, Image], shown: list[int]
+) -> Iterator[Check]:
     if not (image := images.get("confidence")):
         return
     step = overview_step(image)
-    shares = [100 * np.mean(sample(image, t, WHOLE, step) < _SURE) for t in shown]
+    inside = scanned(manifest, WHOLE, step)
+    unsure = [np.sum((sample(image, t, WHOLE, step) < _SURE) & inside, axis=(1, 2)) for t in shown]
+    shares = (100 * np.mean(unsure, axis=1) / max(inside.sum(), 1)).tolist()
     finding = f"{_range(shares, '.2g')}% of the voxels have a label that is under {_SURE}% sure."
     drawn = [line("voxels", _INK, shares)]
     chart = over_time(f"Labels under {_SURE}% sure", "Voxels", "%", shown, drawn)
@@ -132,6 +137,7 @@ def _confidence(images: dict[str, Image], shown: list[int]) -> Iterator[Check]:
 
 def _refinement(manifest: dict[str, Any]) -> Iterator[Check]:
     if (changed := manifest.get("refined_voxels")) is not None:
-        share = 100 * changed / math.prod(manifest["grid"]["shape"])
+        slices = math.prod(manifest["grid"]["shape"][:2])
+        share = 100 * changed / (slices * scanned_field(manifest).pixels)
         said = f"It changed {counted(changed, 'label')}, {share:.2g}% of all."
         yield Check("Refinement", said if changed else "It changed no label.")

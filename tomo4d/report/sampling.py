@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.report.pictures import grey_window
 
@@ -39,9 +40,26 @@ def overview_step(image: Image) -> int:
     return affordable(image, step, math.prod(image.shape[1:]))
 
 
-def class_indices(labels: np.ndarray, manifest: dict[str, Any]) -> np.ndarray:
-    values = np.array([item["value"] for item in manifest["classes"]], labels.dtype)
-    return np.searchsorted(values, labels).astype(np.uint8)
+def aspects(image: Image) -> np.ndarray:
+    """A voxel's sides (z, y, x) over its width."""
+    return np.divide(image.scale[1:], image.scale[3])
+
+
+def scanned(manifest: dict[str, Any], box: Sequence[slice], step: int) -> np.ndarray:
+    """Which pixels of `sample`'s slices lie in the scanned field."""
+    return scanned_field(manifest).mask[box[1], box[2]][::step, ::step]
+
+
+def class_indices(
+    manifest: dict[str, Any], image: Image, t: int, box: Sequence[slice], step: int
+) -> np.ndarray:
+    """A `sample` of labels. What was not scanned has the index after the last class."""
+    labels, values = sample(image, t, box, step), [item["value"] for item in manifest["classes"]]
+    indices = np.searchsorted(np.array(values, labels.dtype), labels).astype(np.uint8)
+    indices[:, ~scanned(manifest, box, step)] = len(values)
+    if (corner := manifest.get("corner_label")) not in (None, *values):
+        indices[labels == corner] = len(values)  # A coarser level brings some into the field.
+    return indices
 
 
 def sample(image: Image, t: int, box: Sequence[slice], step: int) -> np.ndarray:

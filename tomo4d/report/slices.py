@@ -13,9 +13,11 @@ from tomo4d.report.embedding import packed, within
 from tomo4d.report.sampling import (
     WHOLE,
     affordable,
+    aspects,
     class_indices,
     overview_step,
     sample,
+    scanned,
     spread,
     step_for,
 )
@@ -25,6 +27,7 @@ _SIDE, _LOSSLESS_SIDE = 768, 256
 _PIXELS = 16_000_000  # of all cuts at all time points, unless that leaves fewer than three cuts
 _LEAST_UPRIGHT_ROWS, _CHUNK_ROWS, _MOST_REFERENCES = 8, 256, 2
 _CONFIDENCE_STEP = 5  # percent
+_NOT_SCANNED = 255  # as a confidence, for which the page has no colour
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,9 @@ class _Cut:
     at: int
     step: int
 
-    def read(self, image: Image, t: int) -> np.ndarray:
-        box = [slice(self.at, self.at + 1) if a == self.axis else slice(None) for a in range(3)]
-        return sample(image, t, box, self.step).squeeze(self.axis)
+    @property
+    def box(self) -> list[slice]:
+        return [slice(self.at, self.at + 1) if a == self.axis else slice(None) for a in range(3)]
 
 
 def _cuts(manifest: dict[str, Any], images: dict[str, Image]) -> list[_Cut]:
@@ -72,19 +75,22 @@ def slices(
     timed = [name for name in (grey, *label_images(manifest), "confidence") if name in images]
 
     def layer(name: str, t: int, cut: _Cut) -> str:
-        plane = cut.read(images[name], t)
+        if name in label_images(manifest):
+            return packed(class_indices(manifest, images[name], t, cut.box, cut.step))
+        plane = sample(images[name], t, cut.box, cut.step).squeeze(cut.axis)
         if name in GREY:
             return pictures.data_url(pictures.grey(plane, window), plane.size > _LOSSLESS_SIDE**2)
         if name == "confidence":
-            return packed(plane - plane % _CONFIDENCE_STEP)
-        if name == "changed_at":  # 0 for never, and otherwise how far through the series, to 255
-            ticks = np.array(manifest["times"] or frames)
-            through = np.interp(ticks, ticks[[0, -1]], [1, 255])
-            return packed((plane > 0) * np.interp(plane, frames, through).round())
-        return packed(class_indices(plane, manifest))
+            inside = scanned(manifest, cut.box, cut.step)
+            return packed(np.where(inside, plane - plane % _CONFIDENCE_STEP, _NOT_SCANNED))
+        # Of `changed_at`: 0 for never, and otherwise how far through the series, to 255.
+        ticks = np.array(manifest["times"] or frames)
+        through = np.interp(ticks, ticks[[0, -1]], [1, 255])
+        return packed((plane > 0) * np.interp(plane, frames, through).round())
 
     def still(cut: _Cut) -> dict[str, Any]:
-        sides = np.delete(next(iter(images.values())).shape[1:], cut.axis)
+        like = next(iter(images.values()))
+        sides = np.delete(like.shape[1:], cut.axis)
         height, width = (-(-sides // cut.step)).tolist()
         voxels, caption = wording.scale_bar(manifest, width * cut.step)
         scans = images["reference"].shape[0] if "reference" in images else 0
@@ -93,6 +99,7 @@ def slices(
             "name": cut.name,
             "width": width,
             "height": height,
+            "aspect": float(aspects(like)[1 - cut.axis]),
             "step": cut.step,
             "bar": {"share": voxels / (width * cut.step), "caption": caption},
             "references": [layer("reference", n, cut) for n in range(min(scans, _MOST_REFERENCES))],

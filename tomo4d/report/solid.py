@@ -6,11 +6,12 @@ Packed labels are a small fraction of the size of their meshes, and can be cut o
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 from tomo4d.io.store import Image
 from tomo4d.report import wording
 from tomo4d.report.embedding import packed, within
-from tomo4d.report.sampling import WHOLE, class_indices, overview_step, sample
+from tomo4d.report.sampling import WHOLE, aspects, class_indices, overview_step
 
 _MOST_FACES = 400_000
 _MOST_SEEN_THROUGH = 2
@@ -24,7 +25,7 @@ def solid(manifest: dict[str, Any], labels: Image, ts: list[int], budget: int) -
     step = overview_step(labels)
 
     def read(t: int) -> np.ndarray:
-        return class_indices(sample(labels, t, WHOLE, step), manifest)
+        return class_indices(manifest, labels, t, WHOLE, step)
 
     while max(map(_faces, ends := [read(ts[0]), read(ts[-1])])) > _MOST_FACES:
         step *= 2
@@ -33,9 +34,10 @@ def solid(manifest: dict[str, Any], labels: Image, ts: list[int], budget: int) -
         return packed(volume) if _faces(volume := read(t)) <= 3 * _MOST_FACES else None
 
     shown = within(budget, ts, traceable)
-    voxels, caption = wording.scale_bar(manifest, max(labels.shape[1:]))
+    voxels, caption = wording.scale_bar(manifest, max(aspects(labels) * labels.shape[1:]))
     return {
         "shape": ends[0].shape,
+        "aspects": aspects(labels).tolist(),
         "step": step,
         "shown": list(shown),
         "volumes": list(shown.values()),
@@ -46,8 +48,10 @@ def solid(manifest: dict[str, Any], labels: Image, ts: list[int], budget: int) -
 
 def _first_looks(volumes: np.ndarray, count: int) -> list[str]:
     """What lines the sides is hidden, and the rarest class is seen through the others."""
-    sides = np.concatenate([volumes[:, :, [0, -1]].ravel(), volumes[..., [0, -1]].ravel()])
-    outside, sizes = np.bincount(sides).argmax(), np.bincount(volumes.ravel(), minlength=count)
+    scanned = volumes[0, 0] < count
+    sides = volumes[:, :, scanned & ~binary_erosion(scanned)].ravel()
+    outside = np.bincount(sides, minlength=count)[:count].argmax()
+    sizes = np.bincount(volumes.ravel(), minlength=count)[:count]
     inside = [index for index in np.argsort(-sizes) if index != outside and sizes[index]]
     if not inside:
         return ["solid"] * count

@@ -26,7 +26,7 @@ from tomo4d.settings.presenting import ExportSettings
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.run import Work
 
-VERSION = 1
+VERSION = 2
 log = logging.getLogger("tomo4d")
 _MOST_SLICES_FLOWN = 300
 _LABEL_SHARE = 1 / 8  # of their size, once compressed; a generous guess
@@ -117,6 +117,7 @@ def _part(
 
 def _content_key(work: Export) -> str:
     names = ["inputs", "volumes_key", "label_keys", "classes", "reference_center", "times"]
+    names += ["grid", "field"]
     names += ["measured"] * ("tracks" in work.settings.images)
     return digest(VERSION, [work.manifest.get(name) for name in names])
 

@@ -1,6 +1,5 @@
 """The stage that writes the tables: classes against time, objects, tracks and events."""
 
-import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -11,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import digest, read_arrays
+from tomo4d.io.files import digest, read_arrays, remove
+from tomo4d.io.scanned import field_entry, scanned_field
 from tomo4d.io.tables import SPREADSHEET_ROWS, Columns, write_columns
+from tomo4d.kernels.objects.spacing import spacing_of
 from tomo4d.kernels.objects.tracking import Tracks
 from tomo4d.settings.measure import MeasureOptions
 from tomo4d.tasks import objects, sample
@@ -21,7 +22,7 @@ from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.run import Work
 from tomo4d.tasks.tabulating import Tabulator
 
-VERSION = 1
+VERSION = 2
 _FEWEST_LISTED = 1000
 _TABLES = "classes", "objects", "tracks", "events"
 
@@ -55,7 +56,7 @@ def measure(work: Work) -> None:
         if name in tables:
             write_columns(path, tables[name], (item["name"] for item in work.manifest["classes"]))
         else:
-            path.unlink(missing_ok=True)
+            remove(path)
     _record(work, plan, _warnings(totals) if listing else [])
 
 
@@ -97,6 +98,7 @@ def _planned(work: Work, given: dict[str, Any]) -> _Plan:
         options.connectivity,
         options.min_voxels,
         options.most_objects or fitting,
+        spacing_of(labels.scale[1:]),
     )
     series = sample.coded_series(work, options)
     # Remembered by value, since a later run may name the classes otherwise.
@@ -109,8 +111,7 @@ def _planned(work: Work, given: dict[str, Any]) -> _Plan:
 def _tabulator(work: Work, options: MeasureOptions) -> Tabulator:
     record, frames = work.manifest, np.array(work.manifest["frames"])
     times = np.array(record["times"] or frames * (options.frame_seconds or np.nan), float)
-    size = record["grid"]["voxel_size_um"] or np.nan
-    return Tabulator(work.labels(), record["classes"], frames, times, size)
+    return Tabulator(work.labels(), record["classes"], frames, times)
 
 
 def _map_path(work: Work, t: int) -> Path:
@@ -138,9 +139,10 @@ def _describe(
 ) -> Callable[[int], dict[str, np.ndarray]]:
     labels, drift, blocks = work.labels(), np.array(work.manifest["drift"]), []
     paths = [_map_path(work, t).with_suffix(".npz") for t in range(len(keys))]
+    shapes = partial(objects.describe, labels, scanned_field(work.manifest), finding.spacing)
     for t, step in enumerate(np.diff(drift, axis=0, prepend=drift[:1]).tolist()):
         maps = _map_path(work, t), _map_path(work, t - 1) if t else None
-        describe = partial(objects.describe, labels, *maps, step, paths[t], work.runner.permit)
+        describe = partial(shapes, *maps, step, paths[t], work.runner.permit)
         blocks.append(Block(str(t), digest(keys[max(t - 1, 0) : t + 1], step), describe))
     work.runner.run("objects", blocks, finding.memory(labels))
     return lambda t: read_arrays(paths[t])
@@ -154,7 +156,7 @@ def _store_tracks(work: Work, keys: list[str], numbers: list[np.ndarray]) -> Non
         record["further_images"] = others
         work.runner.workspace.write_manifest(record)  # An interruption must leave OUT readable.
     if not numbers:
-        shutil.rmtree(image.path, ignore_errors=True)
+        remove(image.path)
         return
     image.create({"value_unit": "track"})
     paint = partial(objects.paint_tracks, image, permit=work.runner.permit)
@@ -186,11 +188,13 @@ def _record(work: Work, plan: _Plan, warnings: list[str]) -> None:
     """What the last `measure` said gives way to what this one says."""
     record, options, air = work.manifest, plan.options, plan.series[0].air
     outside, notes = {} if air is None else record["classes"][air], []
+    record["field"] = field_entry(plan.series[0].field)  # Version 0.4.0 recorded none.
     if outside:
         notes.append(f"Fractions and objects leave out the '{outside['name']}' around the sample.")
     elif not options.mask and options.sample != "all":
+        whole = "scanned field" if record["field"] else "whole volume"
         notes.append(
-            "No class surrounds a sample, so fractions are of the whole volume. `tomo4d measure`"
+            f"No class surrounds a sample, so fractions are of the {whole}. `tomo4d measure`"
             " takes --outside CLASS or --mask VOLUME."
         )
     said = {"notes": notes, "warnings": [*plan.warnings, *warnings]}

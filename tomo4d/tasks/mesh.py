@@ -16,14 +16,16 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest
-from tomo4d.io.meshes import write_mesh, write_series
+from tomo4d.io.meshes import upright, write_mesh, write_series
 from tomo4d.io.result import with_times
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.decimation import decimate, largest_shells, reduced_count
 from tomo4d.kernels.meshing.geometry import Mesh
 from tomo4d.kernels.meshing.masks import mask_surface
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.report.colours import class_colour
 from tomo4d.settings.mesh import MOST_TRIANGLES, MeshOptions
 from tomo4d.tasks.blocks import Block, Done, Permit
@@ -31,7 +33,7 @@ from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.mesh_files import MeshFiles
 from tomo4d.tasks.run import Work
 
-VERSION = 2
+VERSION = 3
 # With `--bin auto`, for each triangle of the budget: how many are traced, and from how many voxels.
 _TRACED, _VOXELS, _LEAST_BUDGET = 8, 1500, 200_000
 _TRIANGLE_BYTES = 220  # at the peak
@@ -53,6 +55,7 @@ class _Class(NamedTuple):
 @dataclass(frozen=True)
 class _Mesher:
     labels: Image
+    field: ScannedField
     classes: list[_Class]
     options: MeshOptions
     out: Path
@@ -84,7 +87,7 @@ class _Mesher:
             mesh = Mesh(vertices * scale + origin, faces)
             # Many programs refuse an empty mesh, but ParaView needs one to show nothing.
             paths = [p for p in self.paths(item, t) if len(faces) or p.suffix == ".vtp"]
-            write_mesh(paths, mesh, item.name, item.colour)
+            write_mesh(paths, mesh, item.name, item.colour, upright(self.labels.units[1]))
             written += paths
             rows.append(
                 {"frame": self.frames[t], "class": item.value, "triangles": len(faces)}
@@ -104,7 +107,8 @@ class _Mesher:
     def _in_budget(self, item: _Class, t: int) -> tuple[Mesh, dict[str, Any]]:
         options, shape = self.options, self.labels.shape[1:]
         for step in self._steps():
-            planes = (plane == item.value for plane in _planes(self.labels, t, step))
+            scanned = self.field.mask[::step, ::step]
+            planes = ((plane == item.value) & scanned for plane in _planes(self.labels, t, step))
             try:
                 traced = mask_surface(planes, shape, step, options.smooth, self.most_traced)
             except TooManyTrianglesError:
@@ -146,7 +150,8 @@ def mesh(work: Work) -> None:
 
     options = mesher.options.model_dump()
     labels = mesher.labels
-    key = digest(VERSION, options, mesher.classes, labels.scale[1:], labels.origin[1:])
+    place = labels.scale[1:], labels.origin[1:], labels.units[1]
+    key = digest(VERSION, options, mesher.classes, place, mesher.field)
     blocks = [
         Block(str(t), digest(key, read, mesher.frames[t]), partial(mesher.time_point, t))
         for t, read in enumerate(work.manifest["label_keys"][labels.path.name])
@@ -188,8 +193,12 @@ def _mesher(work: Work, earlier: dict[str, Any]) -> _Mesher:
     chosen = [classes[index] for index in sorted(named)]
     # Remembered by value, since a later run may name the classes otherwise.
     options = options.model_copy(update={"only": [str(item.value) for item in chosen]})
-    frames = work.manifest["frames"]
-    return _Mesher(labels, chosen or classes, options, work.out, frames, work.runner.permit, asked)
+    field, frames, permit = (
+        scanned_field(work.manifest),
+        work.manifest["frames"],
+        work.runner.permit,
+    )
+    return _Mesher(labels, field, chosen or classes, options, work.out, frames, permit, asked)
 
 
 def _say_what_was_lost(work: Work, rows: list[dict[str, Any]], options: MeshOptions) -> None:

@@ -16,6 +16,8 @@ from tomo4d.kernels.objects import joining, partial_volumes, pieces
 from tomo4d.kernels.objects.census import Census
 from tomo4d.kernels.objects.runs import Runs, across_slabs, overlaps, summed
 from tomo4d.kernels.objects.shapes import ShapeSums, Surfaces
+from tomo4d.kernels.objects.spacing import Spacing
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.tasks.blocks import Done, Permit
 from tomo4d.tasks.sample import Coded
 
@@ -39,11 +41,12 @@ class Finding:
     connectivity: str
     min_voxels: int
     most: int  # to list, of each class
+    spacing: Spacing
 
     def memory(self, labels: Image) -> int:
         """Bytes of a block, with room for very noisy labels."""
         planes = min(labels.depth + 3, labels.shape[1])
-        halo = min(2 * (pieces.REACH + labels.depth), labels.shape[1])
+        halo = min(2 * (pieces.reach(self.spacing) + labels.depth), labels.shape[1])
         for_splitting = any(self.split) * (60 * planes + 4 * halo)
         return (40 * planes + for_splitting) * labels.shape[2] * labels.shape[3]
 
@@ -51,7 +54,7 @@ class Finding:
         """Each slab's codes, and its pieces, which begin with the last plane of the slab before."""
         (_, height, _, _), depth = coded.labels.shape, coded.labels.depth
         neighbours = joining.BY_FACES if self.connectivity == "6" else joining.BY_CORNERS
-        reach = pieces.REACH * any(self.split)
+        reach = pieces.reach(self.spacing) * any(self.split)
         read: Callable[[int], Runs] = lru_cache(2 * -(-(reach + 1) // depth) + 1)(
             lambda index: coded.read(coded.labels.slabs[index])
         )
@@ -61,7 +64,8 @@ class Finding:
             codes = across_slabs(read, depth, slice(first, min(slab.stop + reach, height)))
             if reach:
                 own = slice(lead - first, slab.stop - first)
-                found = pieces.split_pieces(codes.volume(), own, np.array(self.split), neighbours)
+                split = np.array(self.split)
+                found = pieces.split_pieces(codes.volume(), own, split, neighbours, self.spacing)
             else:
                 found = pieces.whole_pieces(codes, len(self.split), neighbours)
             yield read(index), found
@@ -74,23 +78,24 @@ def count(
     classes, slabs = len(coded.values), coded.labels.slabs
     unrefined, grey, confidence = beside
     census = Census(classes, finding.min_voxels, finding.most, finding.split_depth)
-    surfaces = Surfaces(np.arange(2 * classes) % classes)
+    surfaces = Surfaces(np.arange(2 * classes) % classes, finding.spacing)
     voxels, before = np.zeros(2 * classes, np.int64), np.zeros(classes, np.int64)
     with writing_map(path) if path else nullcontext() as writer:
         for index, (codes, found) in enumerate(finding.slabs(coded)):
             permit.check()
-            voxels += codes.voxels(2 * classes)
+            voxels += codes.voxels(2 * classes)[: 2 * classes]
             surfaces.add(codes)
             objects = census.add(found, last=index == len(slabs) - 1)
             if writer:
                 writer.add_slab(index, objects)
             if unrefined:
-                before += Coded(unrefined, coded.t, coded.values).read(slabs[index]).voxels(classes)
+                plain = Coded(unrefined, coded.field, coded.t, coded.values)
+                before += plain.read(slabs[index]).voxels(classes)[:classes]
         numbers = census.finish()
         if writer:
             writer.finish(numbers, census.classes)
     everywhere = voxels[:classes] + voxels[classes:]
-    mistakes = _expected_mistakes(confidence, coded.t) if confidence else 0
+    mistakes = _expected_mistakes(confidence, coded) if confidence else 0
     totals = {
         "voxels": everywhere,
         "unrefined": before if unrefined else everywhere,
@@ -124,20 +129,22 @@ def _gained(coded: Coded, grey: Image) -> np.ndarray:
     return ratio * gained
 
 
-def _expected_mistakes(confidence: Image, t: int) -> float:
-    windows, ratio = _windows(confidence)
-    return ratio * sum(int((100 - confidence.read(t, window)).sum()) for window in windows) / 100
+def _expected_mistakes(confidence: Image, coded: Coded) -> float:
+    (windows, ratio), scanned = _windows(confidence), coded.field.mask
+    doubts = ((100 - confidence.read(coded.t, window)) * scanned for window in windows)
+    return ratio * sum(int(percent.sum()) for percent in doubts) / 100
 
 
 def describe(
-    labels: Image, current: Path, previous: Path | None, step: list[int], path: Path, permit: Permit
-) -> Done:
+    labels: Image, field: ScannedField, spacing: Spacing, current: Path, previous: Path | None,
+    step: list[int], path: Path, permit: Permit,
+) -> Done:  # fmt: skip
     """The shapes of the `current` map's objects, and their overlaps with the `previous` map's.
 
     The sample has moved by `step` between the two.
     """
     new, old = ObjectMap(current, labels), ObjectMap(previous, labels) if previous else None
-    sums, shared = ShapeSums(len(new.classes) - 1), np.empty((0, 3), np.int64)
+    sums, shared = ShapeSums(len(new.classes) - 1, spacing, field), np.empty((0, 3), np.int64)
     for index, slab in enumerate(labels.slabs):
         permit.check()
         sums.add(runs := new.slab(index))

@@ -1,7 +1,7 @@
 """The stage that makes labels consistent in time, and records when each voxel changed."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from types import ModuleType
 from typing import NamedTuple
 
@@ -10,16 +10,18 @@ import numpy as np
 from tomo4d.cluster import device
 from tomo4d.io.files import digest
 from tomo4d.io.model_card import read_card
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.kernels import drift, thesis_hmm
 from tomo4d.kernels import refine as hmm
 from tomo4d.kernels.arrays import batches, middle
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.kernels.transfers import download
 from tomo4d.kernels.viterbi import decode
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import Labelled
 
-VERSION = 2
+VERSION = 3
 _FITTED_LABELS = 300_000  # chains × frames
 _FITTED_RUNS, _FITTED_SLICES = 4, 4
 _DECODED_LABELS = 1 << 24
@@ -41,13 +43,19 @@ class _Followed:
     confidence: Image
     values: np.ndarray
     shifts: np.ndarray  # (t, 3)
+    field: ScannedField
 
     def read(self, image: Image, t: int, slices: slice) -> np.ndarray:
         """Where the canvas is out of view, it repeats the nearest voxel in view."""
         before, after = self._margins(t)
         rows = image.read_rows(t, np.arange(slices.start - before[0], slices.stop + after[0]))
         margins = [(0, 0), *zip(before[1:], after[1:], strict=True)]
-        return np.pad(rows, margins, "edge") if np.any(margins) else rows
+        return np.pad(self.field.continued(rows), margins, "edge") if np.any(margins) else rows
+
+    def scanned(self, t: int) -> np.ndarray:
+        """Which pixels of the canvas were scanned at this time point."""
+        before, after = self._margins(t)
+        return np.pad(self.field.mask, list(zip(before[1:], after[1:], strict=True)))
 
     def in_view(self, canvas: np.ndarray, t: int) -> np.ndarray:
         sides = zip(*self._margins(t), canvas.shape, strict=True)
@@ -69,7 +77,8 @@ class _Followed:
             changed, previous = labels != previous, labels
             varying |= changed
             real += [hmm.thick(changed)] if keep_thick else []
-        where = np.flatnonzero(varying)
+        ever_scanned = reduce(np.logical_or, map(self.scanned, range(frames)))
+        where = np.flatnonzero(varying & ever_scanned)
         classes, confidence = np.zeros((2, frames, len(where)), np.uint8)
         for t in range(frames if len(where) else 0):
             labels = self.read(self.labels, t, slices).ravel()[where]
@@ -77,23 +86,26 @@ class _Followed:
                 classes[t] += labels >= value
             confidence[t] = self.read(self.confidence, t, slices).ravel()[where]
         for t, voxels in enumerate(real):
-            confidence[t : t + 2, np.searchsorted(where, voxels)] = 100
+            at = np.searchsorted(where, voxels[ever_scanned.take(voxels % ever_scanned.size)])
+            confidence[t : t + 2, at] = 100
         return _Chains(first, where, classes, confidence)
 
 
 def refine(run: Labelled) -> None:
     labelling, how, frames = run.labelling, run.settings.refine, run.manifest["frames"]
     source, image = run.label_image("segmentation"), run.create_label_image("refined")
-    key, shifts = digest(VERSION, labelling.keys, how), np.zeros((len(frames), 3), int)
+    field, corner = scanned_field(run.manifest), run.manifest.get("corner_label") or 0
+    key, shifts = digest(VERSION, labelling.keys, how, field), np.zeros((len(frames), 3), int)
     if how == "learned":
-        (found,) = run.runner.run("drift", [Block("drift", key, partial(_find_drift, source))])
+        block = Block("drift", key, partial(_find_drift, source, field))
+        (found,) = run.runner.run("drift", [block])
         shifts = np.array(found["shifts"])
-    followed = _Followed(source, run.confidence_image, labelling.values, shifts)
+    followed = _Followed(source, run.confidence_image, labelling.values, shifts, field)
     tables = _tables(run, followed, key)
     changed_at = run.image.further("changed_at", np.min_scalar_type(frames[-1]).name)
     changed_at = replace(changed_at, shape=(1, *changed_at.shape[1:]))
     images = image, run.create_further(changed_at, "time point")
-    work = partial(_refine_slab, followed, images, frames, how, tables)
+    work = partial(_refine_slab, followed, images, frames, how, corner, tables)
     blocks = [Block(str(i), digest(key, tables), partial(work, i)) for i in range(len(image.slabs))]
     # Sized for a series in which a fifth of the voxels change label at some time.
     canvas = np.prod(np.ptp(shifts, axis=0) + np.array([image.depth + 4, *image.shape[2:]]))
@@ -126,16 +138,17 @@ def _tables(run: Labelled, followed: _Followed, key: str) -> hmm.Hmm | None:
     return None
 
 
-def _find_drift(labels: Image) -> Done:
+def _find_drift(labels: Image, field: ScannedField) -> Done:
+    """The field's rim stands still, so it must not look like a boundary."""
     rows = middle(labels.shape[1], _FOLLOWED[0])
-    first = labels.read(0, rows)
-    edges = drift.boundaries(first[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(axis=(0, 1))
+    first = field.continued(labels.read(0, rows))
+    edges = drift.boundaries(first[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(axis=(0, 1)) * field.mask
     sides = [
         [slice(start, start + most) for start in range(0, max(side - most, 0) + 1, most // 4)]
         for side, most in zip(edges.shape, _FOLLOWED[1:], strict=True)
     ]
     box = max(((y, x) for y in sides[0] for x in sides[1]), key=lambda box: edges[box].sum())
-    volumes = (labels.read(t, rows)[:, *box] for t in range(labels.shape[0]))
+    volumes = (field.continued(labels.read(t, rows))[:, *box] for t in range(labels.shape[0]))
     return Done({"shifts": drift.find_drift(volumes, first[:, *box].shape).tolist()}, [])
 
 
@@ -162,7 +175,7 @@ def _decode(symbols: np.ndarray, tables: hmm.Hmm, xp: ModuleType) -> np.ndarray:
 
 def _refine_slab(
     followed: _Followed, images: tuple[Image, Image], frames: list[int], how: str,
-    tables: hmm.Hmm | None, index: int,
+    corner: int, tables: hmm.Hmm | None, index: int,
 ) -> Done:  # fmt: skip
     (image, changed_at), values = images, followed.values
     canvas, where, chains, confidence = followed.chains(image.slabs[index], how == "learned")
@@ -173,15 +186,17 @@ def _refine_slab(
         seen = chains[:, part], confidence[:, part]
         symbols = hmm.symbols(*seen) if how == "learned" else thesis_hmm.symbols(*seen, len(values))
         chains[:, part] = device.compute(partial(_decode, symbols, tables))
-    changed, files = 0, []
+    changed, files, scanned = 0, [], followed.field.mask
     visible = np.zeros(canvas.shape, bool)
     for t, classes in enumerate(chains):
         canvas.ravel()[where] = values[classes]
-        files += image.write(t, index, followed.in_view(canvas, t))
-        followed.in_view(visible, t)[...] = True
+        labels = followed.in_view(canvas, t).copy()
+        followed.field.fill_corners(labels, corner)
+        files += image.write(t, index, labels)
+        followed.in_view(visible, t)[...] = scanned
         changed += int(visible.ravel()[where[classes != before[t]]].sum())
         followed.in_view(visible, t)[...] = False
     first_change = np.zeros(canvas.shape, changed_at.dtype)
     first_change.ravel()[where] = np.array([0, *frames[1:]])[(chains != chains[0]).argmax(axis=0)]
-    files += changed_at.write(0, index, followed.in_view(first_change, 0))
+    files += changed_at.write(0, index, followed.in_view(first_change, 0) * scanned)
     return Done({"changed": changed}, files)

@@ -7,25 +7,30 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.kernels.objects import sample
 from tomo4d.kernels.objects.runs import Runs
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.measure import MeasureOptions
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.choices import class_index
 from tomo4d.tasks.run import Work
+from tomo4d.tasks.scanned import telling_rows
 
-VERSION = 1
-_LOOKED_AT = 5  # slices
-_AS_DARK = 0.25  # of the range of the classes' grey levels
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Coded:
-    """One time point's labels as codes: a class's index, plus the number of classes if outside."""
+    """One time point's labels as codes: a class's index, plus the number of classes if outside.
+
+    What was not scanned has twice the number of classes.
+    """
 
     labels: Image
+    field: ScannedField
     t: int
     values: tuple[int, ...]
     air: int | None = None
@@ -34,11 +39,17 @@ class Coded:
 
     @property
     def key(self) -> str:
-        return digest(VERSION, self.values, self.air, self.hull, self.mask and self.mask.key)
+        mask = self.mask and self.mask.key
+        return digest(VERSION, self.field, self.values, self.air, self.hull, mask)
 
     def read(self, planes: slice) -> Runs:
+        return self._in_or_out(planes).within(self.field.spans, 2 * len(self.values))
+
+    def _in_or_out(self, planes: slice) -> Runs:
         runs, count = Runs.of(self.labels.read(self.t, planes)), len(self.values)
         classes = runs.with_ids(np.searchsorted(self.values, runs.ids))
+        if self.air is not None:  # Air that reaches the field's rim then reaches the slice's.
+            classes = classes.within(self.field.spans, self.air)
         if self.mask:
             outside = np.nan_to_num(self.mask.read(planes)) == 0
         elif self.air is None:
@@ -52,11 +63,12 @@ class Coded:
 
 def coded_series(work: Work, options: MeasureOptions) -> list[Coded]:
     labels, values = work.labels(), tuple(item["value"] for item in work.manifest["classes"])
+    coded = partial(Coded, labels, scanned_field(work.manifest))
     if options.mask:
         masks = _open_masks(options.mask, labels.shape)
-        return [Coded(labels, t, values, mask=mask) for t, mask in enumerate(masks)]
+        return [coded(t, values, mask=mask) for t, mask in enumerate(masks)]
     air = None if options.sample == "all" else _outside_class(work, options, values)
-    return [Coded(labels, t, values, air, options.sample == "hull") for t in range(labels.shape[0])]
+    return [coded(t, values, air, options.sample == "hull") for t in range(labels.shape[0])]
 
 
 def _open_masks(location: str, shape: tuple[int, ...]) -> list[Volume]:
@@ -83,26 +95,27 @@ def _outside_class(work: Work, options: MeasureOptions, values: tuple[int, ...])
     """The index of the class around the sample, if there is one."""
     if options.outside:
         return class_index(work.manifest["classes"], options.outside, "--outside")
-    # Of the first time point on its own, which no later one changes.
-    coded, grey = Coded(work.labels("segmentation"), 0, values), grey_values(work)
-    key = digest(coded.key, work.manifest["label_keys"]["segmentation"][0], grey and grey.path.name)
-    (found,) = work.runner.run("outside", [Block("air", key, partial(_find_air, coded, grey))])
-    if found["air"] is None and options.sample == "hull":
+    if (air := _found_air(work, values)) is None and options.sample == "hull":
         raise InputError(
             "No class surrounds the sample. For --sample hull, name one with --outside."
         )
+    return air
+
+
+def _found_air(work: Work, values: tuple[int, ...]) -> int | None:
+    record = work.manifest
+    if record["job"] == "refine" and "source_outside" in record:  # That run had grey values.
+        return values.index(air) if (air := record["source_outside"]) in values else None
+    # Of the first time point on its own, which no later one changes.
+    coded = Coded(work.labels("segmentation"), scanned_field(record), 0, values)
+    grey = grey_values(work)
+    key = digest(coded.key, record["label_keys"]["segmentation"][0], grey and grey.path.name)
+    (found,) = work.runner.run("outside", [Block("air", key, partial(_find_air, coded, grey))])
     return found["air"]
 
 
 def _find_air(coded: Coded, grey: Image | None) -> Done:
-    """Air is among the darkest classes. Without grey values it is taken to be the lowest label."""
-    rows = np.unique(
-        ((np.arange(_LOOKED_AT) + 0.5) * coded.labels.shape[1] / _LOOKED_AT).astype(int)
-    )
-    planes = [slice(z, z + 1) for z in rows.tolist()]
-    classes, candidates = np.concatenate([coded.read(z).volume() for z in planes]), np.array([0])
-    if grey:
-        values, present = np.concatenate([grey.read(0, z) for z in planes]), np.unique(classes)
-        levels = np.array([values[classes == index].mean() for index in present])
-        candidates = present[levels <= levels.min() + _AS_DARK * np.ptp(levels)]
-    return Done({"air": sample.find_air(classes, candidates)}, [])
+    planes = telling_rows(coded.labels.shape[1])
+    classes = np.concatenate([coded.read(z).volume() for z in planes])
+    values = np.concatenate([grey.read(0, z) for z in planes]) if grey else None
+    return Done({"air": sample.find_air(classes, values, coded.field)}, [])

@@ -1,6 +1,5 @@
 """The stage that labels and denoises each time point on its own."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -12,10 +11,13 @@ import numpy as np
 
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
-from tomo4d.io.files import digest, fingerprint
+from tomo4d.io.files import digest, fingerprint, remove
 from tomo4d.io.model_card import WEIGHTS, read_card
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.kernels.grey_levels import sample_level
+from tomo4d.kernels.objects.sample import find_air
+from tomo4d.kernels.scanned import ScannedField, spare_label
 from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import Labelled, LabelledRun, Labelling
@@ -23,12 +25,14 @@ from tomo4d.tasks.prepare import unpack
 from tomo4d.tasks.recipe import Recipe, recipe, recipe_key
 from tomo4d.tasks.reconstruct import memory_per_block
 from tomo4d.tasks.repairs import tell_repairs
+from tomo4d.tasks.scanned import telling_rows
 from tomo4d.tasks.train import ReadSlices
 
 if TYPE_CHECKING:
     from tomo4d.models.segmenter import Segmenter
 
-VERSION = 2
+VERSION = 3
+_CERTAIN = 100  # percent
 _GREY_TOLERANCE = 0.1  # a little over the brightness range of the training examples
 
 
@@ -97,12 +101,42 @@ def check_model(
 
 def _try_model(read: ReadSlices, depth: int, model: _Model) -> Done:
     _segmenter(model, "cpu")
-    rows = np.unique(((np.arange(5) + 0.5) * depth / 5).astype(int)).tolist()
-    return Done({"level": sample_level(np.concatenate([read(slice(z, z + 1)) for z in rows]))}, [])
+    return Done({"level": sample_level(np.concatenate([read(z) for z in telling_rows(depth)]))}, [])
+
+
+def _corner_label(run: Labelled, model: _Model, field: ScannedField) -> int | None:
+    """For what was not scanned: the air's value if air surrounds the sample, else that of no class."""
+    if not field.has_corners:
+        return None
+    number, key = next(iter(run.volumes.keys.items()))
+    made = run.volumes.unstored.get(number)
+    read = made.slices if made else partial(run.image.read, 0)
+    work = partial(_air_all_round, model, read, run.image.shape[1], field)
+    blocks = [Block("air", digest(VERSION, model.key, key, field), work)]
+    if made and isinstance(run, LabelledRun) and run.runner.pending("corners", blocks):
+        unpack(run, run.volumes, [number])
+    values, air = run.labelling.values.tolist(), run.runner.run("corners", blocks)[0]["air"]
+    return spare_label(values) if air is None else values[air]
+
+
+def _air_all_round(model: _Model, read: ReadSlices, depth: int, field: ScannedField) -> Done:
+    segmenter, slab = _segmenter(model, device.current()), slice(depth // 2, depth // 2 + 1)
+    rows = segmenter.reach(slab, depth)
+    grey = read(slice(int(rows[0]), int(rows[-1]) + 1))
+    found = segmenter.predict(field.for_labelling(grey[rows - rows[0]]), slab)
+    classes = found.labels.cpu().numpy()
+    air: int | None
+    if field.wide_sample is False:
+        air = int(np.bincount(field.continued(classes)[0, ~field.mask]).argmax())
+    else:
+        air = find_air(classes, grey[[slab.start - rows[0]]], field, all_round=True)
+    return Done({"air": air}, [])
 
 
 def segment(run: Labelled) -> None:
     labelling, volumes, model = run.labelling, run.image, _Model.of(run.labelling)
+    field = scanned_field(run.manifest)
+    corner = run.manifest["corner_label"] = _corner_label(run, model, field)
     images = [
         run.create_label_image("segmentation"),
         run.create_further(run.confidence_image, "percent"),
@@ -114,12 +148,15 @@ def segment(run: Labelled) -> None:
     if architecture.denoises and "denoised" in getattr(run.settings, "keep", ["denoised"]):
         images.append(run.create_further(denoised, run.manifest["value_unit"]))
     else:
-        shutil.rmtree(denoised.path, ignore_errors=True)
+        remove(denoised.path)
     labelling.keys = [
-        digest(VERSION, model.key, key, labelling.values, volumes.levels)
+        digest(VERSION, model.key, key, labelling.values, volumes.levels, field, corner)
         for key in run.volumes.keys.values()
     ]
-    work, blocks = partial(_segment_slab, model, volumes, images, labelling.values), {}
+    work, blocks = (
+        partial(_segment_slab, model, volumes, images, labelling.values, field, corner),
+        {},
+    )
     for t, (number, key) in enumerate(zip(run.volumes.keys, labelling.keys, strict=True)):
         made = run.volumes.unstored.get(number)
         blocks[number] = [
@@ -128,7 +165,7 @@ def segment(run: Labelled) -> None:
         ]
     # A DenseUSeg reads whole windows, and keeps every class's probability.
     more = 0 if architecture.name == "compact" else 24 + 4 * len(labelling.classes)
-    memory = (24 + more) * (volumes.depth + 6 + more) * volumes.shape[2] * volumes.shape[3]
+    memory = (28 + more) * (volumes.depth + 6 + more) * volumes.shape[2] * volumes.shape[3]
     fused = run if isinstance(run, LabelledRun) and run.volumes.unstored else None
     if fused:
         missing = [number for number, own in blocks.items() if run.runner.pending("segment", own)]
@@ -143,8 +180,8 @@ def segment(run: Labelled) -> None:
 
 
 def _segment_slab(
-    model: _Model, volumes: Image, images: list[Image], values: np.ndarray, made: Recipe | None,
-    t: int, index: int,
+    model: _Model, volumes: Image, images: list[Image], values: np.ndarray, field: ScannedField,
+    corner: int | None, made: Recipe | None, t: int, index: int,
 ) -> Done:  # fmt: skip
     """With `made`, the volume is reconstructed here, and only its preview is stored."""
     segmenter, slab = _segmenter(model, device.current()), volumes.slabs[index]
@@ -157,10 +194,12 @@ def _segment_slab(
     def label(xp: ModuleType) -> tuple[list[list[np.ndarray]], dict[str, Any]]:
         box, _, repaired = prepared(xp)[:3] if prepared else (None, None, {})
         rows = xp.asarray(stored) if box is None else box[xp.asarray(wanted - first)]
-        found = segmenter.predict(rows, slab)
+        found = segmenter.predict(field.for_labelling(rows), slab)
         arrays = [xp.from_dlpack(part) for part in found[: len(images)]]
         if values[-1] != len(values) - 1 or values[0]:
             arrays[0] = xp.asarray(values)[arrays[0]]
+        for array, value in zip(arrays, (corner or 0, _CERTAIN, 0), strict=False):
+            field.fill_corners(array, value)
         arrays += [] if box is None else [box[slab.start - first : slab.stop - first]]
         pyramids = (image.pyramid(array) for image, array in zip(targets, arrays, strict=True))
         levels = [[download(level) for level in pyramid] for pyramid in pyramids]

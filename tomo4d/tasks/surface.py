@@ -11,7 +11,7 @@ import numpy as np
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest, read_json, write_array, write_json
-from tomo4d.io.meshes import write_mesh
+from tomo4d.io.meshes import upright, write_mesh
 from tomo4d.kernels.meshing import clouds
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.decimation import decimate
@@ -25,7 +25,7 @@ from tomo4d.tasks.mesh_files import MeshFiles
 from tomo4d.tasks.run import Work
 from tomo4d.tasks.surface_points import Source, oriented_points
 
-VERSION = 1
+VERSION = 2
 _POINTS, _WEIGHTS, _CARD = ".tomo4d/points.npy", "network.safetensors", "network.json"
 _POOR_FIT = 0.005  # of the longest side
 
@@ -107,7 +107,10 @@ def extract(run: SurfaceRun) -> None:
     settings, files = run.settings, MeshFiles(run)
     paths = [run.out / f"surface.{ending}" for ending in sorted({"ply", *settings.formats})]
     files.claim(paths)
-    found = run.block("extract", ["resolution", "triangles", "trim", "formats"], _extract, paths)
+    # Which way is up is known only of labels. Other shapes keep their own coordinates.
+    to_gltf = upright(run.source.unit) if run.source.unit else None
+    uses = ["resolution", "triangles", "trim", "formats"]
+    found = run.block("extract", uses, _extract, paths, to_gltf)
     run.manifest["surface"] |= found
     run.manifest["meshed"] = files.settle(paths, {})
     if found["triangles"] > (settings.triangles or np.inf):
@@ -119,7 +122,9 @@ def extract(run: SurfaceRun) -> None:
         )
 
 
-def _extract(settings: SurfaceSettings, out: Path, paths: list[Path]) -> Done:
+def _extract(
+    settings: SurfaceSettings, out: Path, paths: list[Path], to_gltf: np.ndarray | None
+) -> Done:
     from tomo4d.io.model_weights import load_weights
     from tomo4d.models import surface
 
@@ -142,7 +147,7 @@ def _extract(settings: SurfaceSettings, out: Path, paths: list[Path]) -> Done:
     mesh = decimate(mesh, settings.triangles) if settings.triangles else mesh
     if settings.trim and not len((mesh := clouds.trimmed(mesh, points, settings.trim)).faces):
         raise InputError(f"--trim {settings.trim:g} leaves nothing. Give a longer distance.")
-    write_mesh(paths, mesh, Path(settings.shape).stem, class_colour(1))
+    write_mesh(paths, mesh, Path(settings.shape).stem, class_colour(1), to_gltf)
     found = {
         "triangles": len(mesh.faces),
         "area": mesh.area,

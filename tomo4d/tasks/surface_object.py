@@ -8,6 +8,7 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.shapes import Shape
 from tomo4d.io.store import Image
 from tomo4d.io.volumes import Volume, open_volumes
@@ -16,6 +17,7 @@ from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.geometry import Mesh
 from tomo4d.kernels.meshing.masks import mask_surface
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.base import box
 from tomo4d.settings.mesh import MOST_TRIANGLES
 from tomo4d.settings.surface import SurfaceSettings
@@ -42,10 +44,11 @@ def open_object(settings: SurfaceSettings) -> tuple[str, Callable[[], Shape], st
         volumes, frames, units = open_volumes([str(image.path)]), run["frames"], image.units[1]
         scale, origin = image.scale[:0:-1], image.origin[:0:-1]
         value = run["classes"][class_index(run["classes"], settings.label, "--label")]["value"]
+        field = scanned_field(run)
     elif settings.label.removeprefix("-").isdecimal():
         volumes, units = open_volumes([settings.shape]), "micrometer" if size else None
         frames, scale, origin = range(len(volumes)), (size or 1.0,) * 3, (0.0,) * 3
-        value = int(settings.label)
+        value, field = int(settings.label), ScannedField(volumes[0].shape[1:])
     else:
         raise InputError(f"{path} has no class names. Give --label a label value.")
     frame = frames[0] if settings.frame is None and len(frames) == 1 else settings.frame
@@ -56,21 +59,21 @@ def open_object(settings: SurfaceSettings) -> tuple[str, Callable[[], Shape], st
     sides = [range(side)[part] for side, part in zip(volume.shape, wanted, strict=True)]
     if not all(sides):
         raise InputError(f"--box lies outside the volume, whose shape is {volume.shape}.")
-    how = value, sides, scale, origin, settings.at
+    how = value, field, sides, scale, origin, settings.at
     return digest(volume.key, how), partial(_traced, volume, *how), units or "pixel"
 
 
 def _traced(
-    volume: Volume, value: int, sides: list[range], scale: tuple[float, ...],
+    volume: Volume, value: int, field: ScannedField, sides: list[range], scale: tuple[float, ...],
     origin: tuple[float, ...], at: tuple[float, ...] | None,
 ) -> Shape:  # fmt: skip
     """One object's outside, so its cavities are filled."""
-    z, y, x = sides
+    (z, y, x), scanned = sides, field.mask
 
     def planes() -> Iterator[np.ndarray]:
         for rows in batches(len(z), _SLICES):
             read = volume.read(slice(z.start + rows.start, z.start + rows.stop))
-            yield from read[:, y.start : y.stop, x.start : x.stop] == value
+            yield from ((read == value) & scanned)[:, y.start : y.stop, x.start : x.stop]
 
     try:
         vertices, faces = mask_surface(planes(), (len(z), len(y), len(x)), most=MOST_TRIANGLES)

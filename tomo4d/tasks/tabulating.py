@@ -9,7 +9,8 @@ import numpy as np
 from tomo4d.io.store import Image
 from tomo4d.io.tables import Columns
 from tomo4d.kernels.objects.band import band
-from tomo4d.kernels.objects.tracking import Tracks, lines, onsets
+from tomo4d.kernels.objects.spacing import cube_side
+from tomo4d.kernels.objects.tracking import Tracks, continued_line, lines, onsets
 
 _AXES = "length", "width", "thickness"
 ReadObjects = Callable[[int], dict[str, np.ndarray]]  # the arrays of a time point
@@ -21,7 +22,16 @@ class Tabulator:
     classes: list[dict[str, Any]]
     frames: np.ndarray
     times: np.ndarray  # NaN if unknown
-    voxel_um: float  # likewise
+
+    @property
+    def sides_um(self) -> tuple[float, ...]:
+        """A voxel's, or NaN if unknown."""
+        return self.labels.scale[1:] if self.labels.units[1] else (np.nan,) * 3
+
+    @property
+    def voxel_um(self) -> float:
+        """The unit of lengths and areas that are given in voxels."""
+        return cube_side(self.sides_um)
 
     def _when(self, t: np.ndarray, prefix: str = "") -> Columns:
         return {f"{prefix}frame": self.frames[t], f"{prefix}time_s": self.times[t]}
@@ -35,9 +45,6 @@ class Tabulator:
 
     def _areas(self, areas: np.ndarray) -> Columns:
         return {"area_voxels": areas, "area_mm2": self._mm(areas, 2)}
-
-    def _cut(self, own: dict[str, np.ndarray]) -> np.ndarray:
-        return ((own["starts"] == 0) | (own["stops"] == self.labels.shape[1:])).any(axis=1)
 
     def of_classes(self, totals: dict[str, np.ndarray]) -> Columns:
         t, index = np.meshgrid(*map(np.arange, totals["voxels"].shape), indexing="ij")
@@ -64,9 +71,9 @@ class Tabulator:
             own = read(t)
             voxels, areas, centroids = own["voxels"], own["areas"], own["centroids"]
             diameters = np.cbrt(6 * voxels / np.pi)
-            cut = self._cut(own)
+            cut = own["cut"]
             lengths = {"diameter": diameters} | _named("{}", own["axes"], _AXES)
-            places = self.labels.origin[1:] + centroids * self.voxel_um
+            places = self.labels.origin[1:] + centroids * self.sides_um
             yield {
                 **self._when(np.full(len(voxels), t)),
                 **self._what(own["classes"]),
@@ -89,7 +96,7 @@ class Tabulator:
     def of_tracks(self, read: ReadObjects, tracks: Tracks) -> tuple[Columns, Columns]:
         """The tracks, and their events."""
         arrays = (read(t) for t in range(len(self.frames)))
-        kept = ((own["classes"], own["voxels"], own["centroids"], self._cut(own)) for own in arrays)
+        kept = ((own["classes"], own["voxels"], own["centroids"], own["cut"]) for own in arrays)
         classes, voxels, centroids, cut = map(np.concatenate, zip(*kept, strict=True))
         t = np.repeat(np.arange(len(self.frames)), [len(own) for own in tracks.numbers])
         track, (split_from, merged_into) = np.concatenate(tracks.numbers) - 1, tracks.relatives()
@@ -103,9 +110,8 @@ class Tabulator:
         )
         others = np.array([split_from, merged_into], object)
         others[others == 0] = None
-        onset = np.where(
-            began == "birth", t[first] + onsets(track, t - t[first][track], voxels), np.nan
-        )
+        ticks = self.frames if np.isnan(self.times).any() else self.times
+        onset = np.where(began == "birth", onsets(track, t, ticks, voxels), np.nan)
         whole: Columns = {
             "track": 1 + np.arange(len(first)),
             **self._what(classes[first]),
@@ -146,5 +152,4 @@ def _named(pattern: str, triples: np.ndarray, names: tuple[str, ...] = ("z", "y"
 
 def _at(t: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """Between time points, or before the first."""
-    step = np.diff(ticks[:2]).sum()
-    return (np.interp(t, np.arange(len(ticks)), ticks) + np.minimum(t, 0) * step).round(6)
+    return continued_line(t, np.arange(len(ticks)), ticks).round(6)

@@ -19,14 +19,15 @@ def gains(codes: np.ndarray, grey: np.ndarray, count: int) -> np.ndarray:
     """The voxels that each of `count` codes gains when boundary voxels are shared by grey value.
 
     `codes` has one more plane than `grey` on each side. A voxel shares with the neighbour whose level
-    is nearest its own. Shares are not clipped, so that noise cancels.
+    is nearest its own. Shares are not clipped, so that noise cancels. The code `count` marks what
+    was not scanned, which shares with nothing.
     """
     padded, own = np.pad(codes, [(0, 0), (1, 1), (1, 1)], "edge"), codes[1:-1].ravel()
     core = (_over_cubes(np.minimum, padded) == _over_cubes(np.maximum, padded)).ravel()
     edge, values = np.flatnonzero(~core), grey.ravel()
-    giver, (levels, deviations) = own[edge], np.full((2, count), np.nan)
+    giver, (levels, deviations) = own[edge], np.full((2, count + 1), np.nan)
     edges, trust = np.bincount(giver), np.zeros(count)
-    for code in np.flatnonzero(edges).tolist():
+    for code in np.flatnonzero(edges[:count]).tolist():
         if len(cores := values[core & (own == code)]) >= _FEWEST_CORES:
             trust[code] = np.interp(len(cores) / edges[code], (_THIN, _THICK), (0, 1))
             cores = cores[:: -(-len(cores) // _MOST_CORES)]

@@ -1,5 +1,6 @@
 """The parts of objects that lie in one slab, with touching ones split by a watershed if asked."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from tomo4d.kernels.arrays import compiled
 from tomo4d.kernels.objects.joining import connected
 from tomo4d.kernels.objects.runs import Runs
+from tomo4d.kernels.objects.spacing import CUBIC, Spacing
 
 DEEPEST = 64  # Depths inside an object are exact up to this, which is the halo that they need.
-REACH = DEEPEST + 1
-# Across faces and edges. A step up across an edge never leaves the region that faces connect.
+_PARTS = 4  # Squared depths are whole numbers of these parts, so that they fit 16 bits.
+# Across faces and edges.
 _STEPS = np.array([step for step in np.ndindex(3, 3, 3) if 0 < step.count(1) < 3]) - 1
 
 
@@ -22,6 +24,11 @@ class Pieces(NamedTuple):
     saddles: np.ndarray  # each pair's greatest depth where they meet
 
 
+def reach(spacing: Spacing) -> int:
+    """The planes that splitting needs on each side of a slab."""
+    return math.ceil(DEEPEST / spacing[0]) + 1
+
+
 def whole_pieces(codes: Runs, classes: int, neighbours: np.ndarray) -> Pieces:
     """Codes from `classes` on belong to no object."""
     runs = connected(codes.with_ids((codes.ids + 1) * (codes.ids < classes)), neighbours)
@@ -31,19 +38,22 @@ def whole_pieces(codes: Runs, classes: int, neighbours: np.ndarray) -> Pieces:
 
 
 def split_pieces(
-    codes: np.ndarray, own: slice, split: np.ndarray, neighbours: np.ndarray
+    codes: np.ndarray, own: slice, split: np.ndarray, neighbours: np.ndarray, spacing: Spacing
 ) -> Pieces:
-    """The `own` planes of `codes`, which has up to REACH more on each side. `split` is by class.
+    """The `own` planes of `codes`, which has up to `reach` more on each side. `split` is by class.
 
     In those classes a piece is all the voxels from which the steepest way inward ends at one peak.
     """
     classes, around = len(split), slice(max(own.start - 1, 0), min(own.stop + 1, len(codes)))
     margins = [(1 - own.start + around.start, 1 - around.stop + own.stop), (1, 1), (1, 1)]
-    depth = np.pad(depths(codes, around, np.append(split, [False] * classes)), margins)
+    depth = np.pad(depths(codes, around, np.pad(split, (0, classes + 1)), spacing), margins)
     padded, basins = np.pad(codes[around], margins), np.zeros(depth.shape, np.int32)
     steps = _STEPS @ np.array(basins.strides) // basins.itemsize
-    plane, slopes = depth[0].size, 1 / np.linalg.norm(_STEPS, axis=1)
-    _climb(depth.ravel(), padded.ravel(), plane, steps, slopes, basins.ravel())
+    plane, slopes = depth[0].size, 1 / np.linalg.norm(_STEPS * spacing, axis=1)
+    # A step across an edge to a voxel deeper than this never leaves the region that faces connect.
+    sides = np.sqrt(np.float32([_costs(side)[1] / _PARTS for side in spacing]))
+    least = np.where(_STEPS, sides, np.inf).min(axis=1) * (abs(_STEPS).sum(axis=1) > 1)
+    _climb(depth.ravel(), padded.ravel(), plane, steps, slopes, least, basins.ravel())
     depth, padded, basins = (array[1:-1, 1:-1, 1:-1] for array in (depth, padded, basins))
 
     marks = Runs.of(np.where(basins < 0, basins, padded))
@@ -61,26 +71,39 @@ def split_pieces(
     return Pieces(runs, kinds, peaks, *highest(len(whole.classes) - 1 - pairs, saddles))
 
 
-def depths(codes: np.ndarray, wanted: slice, measured: np.ndarray) -> np.ndarray:
+def depths(
+    codes: np.ndarray, wanted: slice, measured: np.ndarray, spacing: Spacing = CUBIC
+) -> np.ndarray:
     """In the `wanted` planes, the distance to another code. It is 0 for codes that are not `measured`."""
-    squares = measured[codes[wanted]] * np.uint16(DEEPEST**2)
+    most = np.uint16(_PARTS * DEEPEST**2)
+    squares = measured[codes[wanted]] * most
     # Nothing has been found within a plane yet, so along z only another code can be nearer.
-    _nearer(codes, np.full((1, *codes.shape[1:]), DEEPEST**2, np.uint16), wanted.start, squares)
+    _nearer(codes, np.full((1, *codes.shape[1:]), most), wanted.start, _costs(spacing[0]), squares)
     codes = codes[wanted]
-    for _ in "yx":  # Three turns bring the axes back.
+    for side in spacing[1:]:  # Three turns bring the axes back.
         codes, squares = (np.moveaxis(array, 0, 2).copy() for array in (codes, squares))
-        _nearer(codes, squares.copy(), 0, squares)
-    return np.sqrt(np.moveaxis(squares, 0, 2), dtype=np.float32, order="C")
+        _nearer(codes, squares.copy(), 0, _costs(side), squares)
+    found = np.sqrt(np.moveaxis(squares, 0, 2), dtype=np.float32, order="C")
+    found *= _PARTS**-0.5
+    return found
+
+
+def _costs(side: float) -> np.ndarray:
+    """The squared length of each number of steps along an axis."""
+    lengths = side * np.arange(max(math.ceil(DEEPEST / side), 2))
+    return np.rint(_PARTS * lengths**2).clip(1, _PARTS * DEEPEST**2).astype(np.uint16)
 
 
 @compiled
-def _nearer(codes: np.ndarray, known: np.ndarray, first: int, squares: np.ndarray) -> None:
+def _nearer(
+    codes: np.ndarray, known: np.ndarray, first: int, costs: np.ndarray, squares: np.ndarray
+) -> None:
     """Lower squared distances by looking along axis 0, until nothing further off can be nearer."""
     for row in range(squares.shape[1]):
         for plane in range(len(squares)):
             own, best = codes[first + plane, row], squares[plane, row]
-            for step in range(1, DEEPEST):
-                cost, worst = np.uint16(step * step), np.uint16(0)
+            for step in range(1, len(costs)):
+                cost, worst = costs[step], np.uint16(0)
                 for x in range(len(best)):
                     worst = max(worst, best[x])
                 if worst <= cost:
@@ -96,7 +119,7 @@ def _nearer(codes: np.ndarray, known: np.ndarray, first: int, squares: np.ndarra
 @compiled
 def _climb(
     depth: np.ndarray, codes: np.ndarray, plane: int, steps: np.ndarray, slopes: np.ndarray,
-    basins: np.ndarray,
+    least: np.ndarray, basins: np.ndarray,
 ) -> None:  # fmt: skip
     """Number the basins from −1 down. A way that leads into the first or last plane ends there."""
     count = 0
@@ -108,7 +131,8 @@ def _climb(
             other = voxel + steps[side]
             rise = (depth[other] - depth[voxel]) * slopes[side]
             # On a plateau only steps back through a face are taken, so that no way is a circle.
-            allowed = rise > 0 or (rise == 0 and other < voxel and slopes[side] == 1)
+            allowed = rise > 0 or (rise == 0 and other < voxel and not least[side])
+            allowed &= depth[other] > least[side]
             if rise > steepest and allowed and codes[other] == codes[voxel]:
                 target, steepest = other, rise
         if target == voxel or not plane <= target < len(depth) - plane:

@@ -64,6 +64,15 @@ class Runs(NamedTuple):
     def renamed(self, table: np.ndarray) -> Runs:
         return self.with_ids(table.astype(np.int32, copy=False)[self.ids])
 
+    def within(self, spans: np.ndarray, beyond: int) -> Runs:
+        """With the id `beyond` outside each row's start and stop, which are alike in every plane."""
+        if (spans == (0, self.shape[2])).all():
+            return self
+        lengths, ids = np.empty((2, len(self.ids) + 2 * len(self.rows)), np.int32)
+        rows = np.empty_like(self.rows)
+        _within(*self[:3], spans, beyond, lengths, ids, rows)
+        return Runs(lengths[: rows[-1]], ids[: rows[-1]], rows, self.shape)
+
     def voxels(self, ids: int) -> np.ndarray:
         """How many voxels have each of so many ids."""
         return np.bincount(self.ids, self.lengths, ids).astype(np.int64)
@@ -95,6 +104,28 @@ def summed(pairs: np.ndarray) -> np.ndarray:
     """`overlaps` in which each pair of ids comes once."""
     _, first, pair = np.unique(pairs[:, 0] << 32 | pairs[:, 1], True, True)
     return np.column_stack([pairs[first, :2], np.bincount(pair, pairs[:, 2]).astype(np.int64)])
+
+
+@compiled
+def _within(
+    old_lengths: np.ndarray, old_ids: np.ndarray, old_rows: np.ndarray, spans: np.ndarray,
+    beyond: int, lengths: np.ndarray, ids: np.ndarray, rows: np.ndarray,
+) -> None:  # fmt: skip
+    count = 0
+    for row in range(len(rows) - 1):
+        rows[row], stop = count, 0
+        first, last = spans[row % len(spans), 0], spans[row % len(spans), 1]
+        for run in range(old_rows[row], old_rows[row + 1]):
+            start, stop = stop, stop + old_lengths[run]
+            ends = start, min(max(first, start), stop), min(max(last, start), stop), stop
+            for part in range(3):
+                length, own = ends[part + 1] - ends[part], old_ids[run] if part == 1 else beyond
+                if length and count > rows[row] and ids[count - 1] == own:
+                    lengths[count - 1] += length
+                elif length:
+                    lengths[count], ids[count] = length, own
+                    count += 1
+    rows[-1] = count
 
 
 @compiled

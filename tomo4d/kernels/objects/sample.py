@@ -4,9 +4,12 @@ import numpy as np
 
 from tomo4d.kernels.objects.joining import IN_PLANE, connected
 from tomo4d.kernels.objects.runs import Runs
+from tomo4d.kernels.scanned import ScannedField
 
 _RIM_SHARE = 0.95
 _ONE_PIECE = 0.8
+_LEAST_AIR = 0.03  # of the field, beside a sample that sticks out of it
+_AS_DARK, _AS_EMPTY = 0.25, 0.15  # of the range of the classes' grey levels
 _SPECK = 16  # pixels
 
 
@@ -49,18 +52,44 @@ def hulls(classes: Runs, air: int) -> np.ndarray:
     return solid
 
 
-def find_air(classes: np.ndarray, candidates: np.ndarray) -> int | None:
-    """The one of `candidates` that fills the rim of these slices, around a sample in one piece."""
-    rim = np.append(classes[:, [0, -1]], classes[..., [0, -1]])
-    air = int(np.bincount(rim).argmax())
-    if air not in candidates or np.mean(rim == air) < _RIM_SHARE:
+def find_air(
+    classes: np.ndarray, grey: np.ndarray | None, field: ScannedField, all_round: bool = False
+) -> int | None:
+    """The dark class that lines the field's rim in these slices, around a sample in one piece.
+
+    Unless it must go `all_round`, the sample may stick out of a round field.
+    """
+    candidates, empty = _dark_classes(classes, grey, field)
+    shares = np.bincount(classes[:, field.rim].ravel(), minlength=max(candidates, default=0) + 1)
+    if (air := max(candidates, key=shares.__getitem__, default=None)) is None:
         return None
-    largest = inside = 0
-    for plane in classes:
-        runs = Runs.of(plane[None])
-        sample = ~surrounding(runs, air)
-        largest, inside = (
-            largest + _region_sizes(runs, sample).max(),
-            inside + runs.lengths @ sample,
-        )
-    return air if inside and largest >= _ONE_PIECE * inside else None
+    partly = shares[air] < _RIM_SHARE * shares.sum()
+    if partly and (all_round or not field.has_corners or air not in empty):
+        return None
+    runs = Runs.of(classes).within(field.spans, air)
+    sample = runs.with_ids(~surrounding(runs, air))
+    planes = (sample.planes(slice(z, z + 1)) for z in range(len(classes)))
+    largest = sum(_region_sizes(plane, plane.ids > 0).max() for plane in planes)
+    if not (inside := sample.voxels(2)[1]) or largest < _ONE_PIECE * inside:
+        return None
+    if partly:  # Pores that the rim cuts lie within the sample's hull, and the air beyond it.
+        scanned, hull = len(classes) * field.pixels, hulls(runs, air).sum()
+        return air if scanned - hull > max(hull - inside, _LEAST_AIR * scanned) else None
+    return air
+
+
+def _dark_classes(
+    classes: np.ndarray, grey: np.ndarray | None, field: ScannedField
+) -> tuple[list[int], list[int]]:
+    """Those that may be air, and those of them that hardly attenuate.
+
+    Without grey values, air is taken to be the lowest label.
+    """
+    if grey is None:
+        return [0], []
+    classes, grey = classes[:, field.mask], grey[:, field.mask]
+    present = np.unique(classes)
+    levels = np.array([grey[classes == index].mean() for index in present])
+    dark = levels <= levels.min() + _AS_DARK * np.ptp(levels)
+    empty = present[dark & (abs(levels) < _AS_EMPTY * np.ptp(levels))].tolist()
+    return empty if field.wide_sample else present[dark].tolist(), empty

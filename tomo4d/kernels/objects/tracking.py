@@ -74,12 +74,22 @@ def lines(
     return slopes, mean_y - slopes * mean_x
 
 
-def onsets(tracks: np.ndarray, ages: np.ndarray, voxels: np.ndarray) -> np.ndarray:
-    """The age, 0 or less, at which each track had no size, or NaN if its growth does not say.
+def onsets(tracks: np.ndarray, t: np.ndarray, ticks: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """The time point, with a fraction, at which each track had no size. NaN if its growth does not say.
 
     An object is seen only once it is a few voxels across. Its squared radius is taken to rise
-    steadily, as under diffusion. The first sighting is left out, since it comes out too small.
+    steadily with the `ticks`, which are the time points' times, as under diffusion. The first
+    sighting is left out, since it comes out too small.
     """
-    slopes, at_first = lines(tracks, ages, np.cbrt(voxels) ** 2, (ages > 0) & (ages <= _EARLY))
-    back = at_first / np.where(slopes > 0, slopes, np.nan)
-    return np.where(back <= _FURTHEST_BACK, -back.clip(0), np.nan)
+    born = t[np.unique(tracks, return_index=True)[1]]
+    ages, elapsed = t - born[tracks], ticks[t] - ticks[born[tracks]]
+    slopes, at_first = lines(tracks, elapsed, np.cbrt(voxels) ** 2, (ages > 0) & (ages <= _EARLY))
+    back = (at_first / np.where(slopes > 0, slopes, np.nan)).clip(0)
+    onset = continued_line(ticks[born] - back, ticks, np.arange(len(ticks)))
+    return np.where(born - onset <= _FURTHEST_BACK, onset, np.nan)
+
+
+def continued_line(x: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """Linear interpolation, which goes on before the first point as it does after it."""
+    slope = np.diff(ys[:2]).sum() / (np.diff(xs[:2]).sum() or 1)
+    return np.interp(x, xs, ys) + np.minimum(x - xs[0], 0) * slope

@@ -70,7 +70,7 @@ function showSlices(section) {
   const redraw = latest(section, async () => {
     const chosen = control("cut").selectedIndex, cut = run.slices.cuts[chosen];
     const list = await panels(cut, run.slices.layers[0][chosen], run.slices.layers[clock.index][chosen], run.moments[clock.t]);
-    const height = (PANEL * cut.height) / cut.width, bottom = PANEL_TOP + height;
+    const height = (PANEL * cut.height * cut.aspect) / cut.width, bottom = PANEL_TOP + height;
     list.forEach(({ title, moment, under, tints = [], key }, i) => {
       const figure = (figures[i] ??= new Figure(parent, true));
       figure.stage.onclick = () => figure.element.classList.toggle("large");

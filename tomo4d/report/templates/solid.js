@@ -84,7 +84,7 @@ function compass(turn, x, y) {
 }
 
 function showSolid(section) {
-  const { shape, shown, volumes, bar } = run.solid, parent = section.querySelector(".figures");
+  const { shape, aspects, shown, volumes, bar } = run.solid, parent = section.querySelector(".figures");
   const control = (name) => +section.querySelector(`[name=${name}]`).value;
   const figure = new Figure(parent, true), painter = painterFor(figure.canvas);
   if (!painter) return parent.replaceChildren(html("p", { class: "warning" }, "The 3D view needs WebGL 2, which this browser lacks or has switched off."));
@@ -94,7 +94,7 @@ function showSolid(section) {
     section.querySelector(".classes").append(html("label", {}, swatch(colour), name, menu));
     return menu;
   });
-  const diagonal = Math.hypot(...shape);
+  const extent = shape.map((side, axis) => side * aspects[axis]), diagonal = Math.hypot(...extent);
   let around = -0.5, above = 0.6, traced = null, inView = false;
 
   const redraw = latest(section, async () => {
@@ -105,12 +105,12 @@ function showSolid(section) {
     if (traced !== wanted) {
       // Solid classes share a rank, since what lies between two of them cannot be seen.
       const ranks = looks.map((look, i) => ({ hidden: 0, clear: i + 1, solid: 1000 })[look]);
-      painter.load(trace(await unpack(volumes[at]), shape, ranks, start));
+      painter.load(trace(await unpack(volumes[at]), shape, aspects, ranks, start));
       traced = wanted;
     }
     const width = Math.max(Math.round(parent.clientWidth / 1.6), PANEL), height = Math.round(width * (width > 500 ? 0.66 : 0.9));
     const turn = turned(around, above);
-    const perVoxel = ((control("zoom") / 100) * Math.min(width, height / (shape[0] > shape[2] / 2 ? 1 : 0.62))) / diagonal;
+    const perVoxel = ((control("zoom") / 100) * Math.min(width, height / (extent[0] > extent[2] / 2 ? 1 : 0.62))) / diagonal;
     const paint = (across) => {
       if (figure.canvas.width !== across) Object.assign(figure.canvas, { width: across, height: Math.round((across * height) / width) });
       painter.draw(turn, [(2 * perVoxel) / width, (2 * perVoxel) / height, -1.9 / diagonal], looks);

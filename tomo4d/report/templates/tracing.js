@@ -3,14 +3,15 @@
 const SMOOTHING_ROUNDS = 5, MOST_MOVED = 0.45; // voxels; so a lone voxel does not shrink to nothing
 
 // A face shows where the class on one side outranks that on the other, and belongs to that class.
-// Rank 0 is not drawn, and nor is anything before `start`. Shapes are (z, y, x), positions (x, y, z).
-function trace(labels, shape, ranks, start) {
+// Rank 0 is not drawn, and nor is anything before `start`. Shapes and `aspects`, a voxel's sides, are
+// (z, y, x), and positions (x, y, z). A label that has no rank was not scanned.
+function trace(labels, shape, aspects, ranks, start) {
   const [depth, height, width] = shape, strides = [(height + 2) * (width + 2), width + 2, 1];
   const rank = new Uint16Array((depth + 2) * strides[0]), label = new Uint8Array(rank.length);
   for (let z = start[0]; z < depth; z++) {
     for (let y = start[1]; y < height; y++) {
       const from = (z * height + y) * width, to = (z + 1) * strides[0] + (y + 1) * strides[1] + 1;
-      for (let x = start[2]; x < width; x++) rank[to + x] = ranks[(label[to + x] = labels[from + x])];
+      for (let x = start[2]; x < width; x++) rank[to + x] = ranks[(label[to + x] = labels[from + x])] ?? 0;
     }
   }
   // A voxel's index also names its far corner.
@@ -32,6 +33,7 @@ function trace(labels, shape, ranks, start) {
   });
   const byClass = squares.map((own) => Uint32Array.from(own));
   smooth(positions, byClass);
+  for (let i = 0; i < positions.length; i++) positions[i] *= aspects[2 - (i % 3)];
   return { positions, normals: normalsOf(positions, byClass), triangles: byClass.map(triangulated) };
 }
 

@@ -1,0 +1,55 @@
+"""The scanned field as run.json records it."""
+
+from typing import Any
+
+import numpy as np
+
+from tomo4d.kernels.scanned import ScannedField
+from tomo4d.settings.base import box
+
+
+def field_entry(field: ScannedField | None) -> dict[str, Any] | None:
+    """It is None if all of a slice was scanned."""
+    if not (field and field.has_corners):
+        return None
+    return {"center": list(field.center), "radius": field.radius, "wide_sample": field.wide_sample}
+
+
+def scanned_field(manifest: dict[str, Any]) -> ScannedField:
+    shape = tuple(manifest["grid"]["shape"][2:])
+    if "field" not in manifest:
+        return _inscribed(manifest, shape)
+    if not (entry := manifest["field"]):
+        return ScannedField(shape)
+    return ScannedField(shape, tuple(entry["center"]), entry["radius"], entry["wide_sample"])
+
+
+def unlabelled_corners(manifest: dict[str, Any]) -> np.ndarray:
+    """The pixels of a slice at which the label images hold no class."""
+    label = manifest.get("corner_label")
+    if label is None or label in (item["value"] for item in manifest["classes"]):
+        return np.zeros((1, 1), bool)
+    return ~scanned_field(manifest).mask
+
+
+def passed_on(source: dict[str, Any]) -> dict[str, Any]:
+    """What a job on the volumes or labels of another OUT takes from that one's run.json."""
+    if not source:
+        return {}
+    entries: dict[str, Any] = {"field": field_entry(scanned_field(source))}
+    measured = source.get("measured", {})
+    options = measured.get("options", {})
+    if "outside" in measured and not options["mask"] and options["sample"] != "all":
+        entries["source_outside"] = measured["outside"]
+    return entries
+
+
+def _inscribed(manifest: dict[str, Any], shape: tuple[int, ...]) -> ScannedField:
+    """Version 0.4.0 recorded no field, and a whole slice's size only where its box reaches the end."""
+    if manifest["job"] not in ("reconstruct", "run"):
+        return ScannedField(shape)
+    stored, asked = manifest["grid"]["box"][1:], box(manifest["settings"]["roi"] or ":,:,:")[1:]
+    sizes = [stop for (_, stop), side in zip(stored, asked, strict=True) if side.stop is None]
+    if not sizes:
+        return ScannedField(shape)
+    return ScannedField(shape, tuple((sizes[0] - 1) / 2 - at for at, _ in stored), sizes[0] / 2)

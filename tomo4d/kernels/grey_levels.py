@@ -36,11 +36,14 @@ def class_levels(values: np.ndarray, classes: int) -> np.ndarray:
     return np.diff(moment[bounds]) / np.diff(mass[bounds]).clip(1)
 
 
-def label_by_level(volume: np.ndarray, classes: int) -> np.ndarray:
-    """Classes numbered by rising attenuation, for (z, y, x) slices."""
+def label_by_level(
+    volume: np.ndarray, classes: int, scanned: np.ndarray | bool = True
+) -> np.ndarray:
+    """Classes numbered by rising attenuation, for (z, y, x) slices. `scanned` pixels set the levels."""
     # Edges would otherwise count as a class of their own between their two sides.
     slope = np.hypot(*np.gradient(smoothed(volume, 1), axis=(1, 2)))
     flat = (slope <= np.quantile(_sample(slope), 0.8)) | (classes == 2)
+    flat &= scanned
     for blur in BLURS:  # No more than the noise needs, since it erases thin parts.
         slices = smoothed(volume, blur)
         levels = class_levels(slices[flat], classes)

@@ -77,6 +77,10 @@ class ScanSettings(Settings):
     values: Annotated[Literal["counts", "transmission", "attenuation"] | None, AnyCase] = Field(
         None, description="What the pixels hold, for scans without flats."
     )
+    ignore_translations: bool = Field(
+        False,
+        description="Take scans as time points even if the sample stage moved far between them.",
+    )
     pixel_size: float | None = Field(
         None, gt=0, description="Unbinned pixel size at the sample, in micrometres."
     )
@@ -196,6 +200,9 @@ class TrainingSettings(Settings):
     )
     unlabelled: int | None = Field(
         None, description="A label value to ignore: 0 for scribbles on an empty layer."
+    )
+    check_labels: bool = Field(
+        True, description="Refuse labels that seem flipped, transposed or not of this volume."
     )
     network: Annotated[NetworkName, AnyCase] = Field(
         "compact", description="The network. The full-size DenseUSegs need a GPU."

@@ -11,6 +11,8 @@ import tifffile
 import zarr
 
 import tomo4d
+from tomo4d.io.scans.opening import open_scans
+from tomo4d.settings.tomography import ScanSettings
 from tomo4d.simulate import ellipses
 
 FLAT, DARK = 10_000, 100
@@ -106,3 +108,23 @@ def inner_mean(volume, expected):
     """Mean over the sample, as a fraction of the true one."""
     inside = expected > 0.0099
     return float(volume[..., inside].mean() / expected[inside].mean())
+
+
+def opened(scans, **settings):
+    scans = scans if isinstance(scans, list) else [scans]
+    return open_scans([str(scan) for scan in scans], ScanSettings.checked(settings))
+
+
+def pixels(images):
+    return images.read(np.arange(images.shape[0]))
+
+
+def add(path, **datasets):
+    """Names have __ for /. A value may be (value, attributes)."""
+    with h5py.File(path, "a") as file:
+        for name, given in datasets.items():
+            value, attributes = given if isinstance(given, tuple) else (given, {})
+            file.pop(name.replace("__", "/"), None)
+            if value is not None:
+                file.create_dataset(name.replace("__", "/"), data=value).attrs.update(attributes)
+    return path

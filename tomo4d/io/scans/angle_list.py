@@ -8,17 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.scans.imat_log import is_imat_log, read_imat_log
 from tomo4d.io.scans.units import UnitGuess, in_radians, named_angle_unit
-from tomo4d.io.text import NUMBER, plain_lines
+from tomo4d.io.text import MAX_LOG_BYTES, NUMBER, plain_lines
 
-MAX_BYTES = 200_000_000
+_END = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
+
+
+def angle_range(text: str) -> tuple[float, float] | None:
+    found = re.fullmatch(f"{_END}:{_END}", text)
+    return (float(found[1]), float(found[2])) if found else None
 
 
 def read_angle_list(path: Path, unit: str | None) -> tuple[np.ndarray, UnitGuess | None]:
-    """Radians from one column or one row of degrees, under any title and headings."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, too large for a list of angles.")
-    values, label = _angles(path, "".join(plain_lines(path, "angles")))
+    """Radians from one column or one row of degrees, under any title and headings, or from IMAT's log."""
+    if is_imat_log(path):
+        degrees = read_imat_log(path).degrees
+        if np.isnan(degrees).any():
+            raise InputError(f"{path} is a log of flats or darks. Give that of the projections.")
+        return np.radians(degrees), None
+    values, label = _angles(path, "".join(plain_lines(path, "angles", MAX_LOG_BYTES)))
     likely = "degrees" if np.ptp(values) >= 15 else None
     return in_radians(values, unit or named_angle_unit(label), likely)
 

@@ -1,25 +1,19 @@
 """Complete, checked scans: what the files say, with the user's settings on top."""
 
-import re
 from bisect import bisect_left
 from pathlib import Path
 
 import numpy as np
 
 from tomo4d.errors import InputError, UnfinishedError
-from tomo4d.io.scans.angle_list import read_angle_list
+from tomo4d.io.scans.angle_list import angle_range, read_angle_list
 from tomo4d.io.scans.finding import expand, find_scans
 from tomo4d.io.scans.references import find_references, with_references
 from tomo4d.io.scans.scan import ROLES, Flips, References, Scan
 from tomo4d.io.scans.translations import check_translations
 from tomo4d.settings.tomography import ScanSettings
 
-_NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
-
-
-def angle_range(text: str) -> tuple[float, float] | None:
-    found = re.fullmatch(f"{_NUMBER}:{_NUMBER}", text)
-    return (float(found[1]), float(found[2])) if found else None
+__all__ = ["angle_range", "open_scans"]
 
 
 def open_scans(
@@ -56,7 +50,7 @@ def open_scans(
         if settings.pixel_size:
             scan.pixel_size_mm = settings.pixel_size / 1000
         _decide_values(scan, settings.values)
-    if not getattr(settings, "ignore_translations", False):
+    if not settings.ignore_translations:
         check_translations(scans)
     return scans
 
@@ -84,7 +78,9 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
         listed, guess = read_angle_list(expand(settings.angles)[0], settings.angle_unit)
     counts = [len(s.projections) if s.numbers is None else int(s.numbers[-1]) + 1 for s in scans]
     for index, (scan, count) in enumerate(zip(scans, counts, strict=True)):
-        if listed is not None:
+        if scan.angles_matched:
+            count = len(scan.projections)
+        elif listed is not None:
             for_all = len(listed) == sum(counts)
             scan.angles = listed[sum(counts[:index]) :][:count] if for_all else listed
         elif ends := angle_range(settings.angles or ""):
@@ -95,7 +91,7 @@ def _set_angles(scans: list[Scan], settings: ScanSettings) -> None:
                 )
             scan.angles = np.radians(np.linspace(*ends, count))
         if settings.angles:
-            scan.unit_guess = guess
+            scan.unit_guess = None if scan.angles_matched else guess
             scan.notes.append(f"The angles were supplied: {settings.angles}.")
         if scan.angles is None or not np.nanmax(scan.angles) > np.nanmin(scan.angles):
             raise InputError(
@@ -120,7 +116,7 @@ def _one_angle_each(scan: Scan, angles: np.ndarray, numbered: int) -> np.ndarray
             f"{len(angles) - len(turning)} angles only repeat the first or last, and are left out."
         )
         angles = turning
-    if len(angles) == numbered and scan.numbers is not None:
+    if len(angles) == numbered != count and scan.numbers is not None:
         angles = angles[scan.numbers]
     if len(angles) != count:
         raise InputError(

@@ -12,7 +12,7 @@ from tomo4d.io.scans import hdf5_parts, hdf5_stacks
 from tomo4d.io.scans.finding import distinct_stacks, expand, of_entry, read_file
 from tomo4d.io.scans.neighbours import files_in, neighbours
 from tomo4d.io.scans.readers import arrays, tiff_images
-from tomo4d.io.scans.roles import places_by_name, role_of
+from tomo4d.io.scans.roles import is_unsure, places_by_name, role_of
 from tomo4d.io.scans.scan import ROLES, Images, References, Role, Scan
 from tomo4d.io.tiff import is_tiff
 from tomo4d.settings.tomography import ScanSettings
@@ -24,8 +24,16 @@ _SAME_PROFILE = 0.1  # of the mean; flats differ from one another by less
 def find_references(pattern: str, role: Role) -> References:
     """What --flats or --darks names: images, another scan's flats or darks, or FILE::DATASET."""
     pattern, _, inside = pattern.partition("::")
-    if not (found := _from_paths(expand(pattern), role, inside)):
+    paths = expand(pattern)
+    if not (found := _from_paths(paths, role, inside)):
         raise InputError(f"--{role} {pattern} matches no TIFF, HDF5 or NumPy images.")
+    first = found.images.sources[0].files[0] if found.images else paths[0]
+    unnamed = is_tiff(first) and not role_of(f"{first.parent.name} {first.stem}")
+    if role == "flats" and unnamed and len(found.images) > 2 and _differ(found.images):
+        raise InputError(
+            f"The images of --flats {pattern} differ as projections do. Give only the flats, or put"
+            " them in a folder called flats."
+        )
     return found
 
 
@@ -77,7 +85,7 @@ def _from_file(path: Path, role: Role, inside: str) -> References:
 
 def _projections_as(role: Role, scan: Scan) -> References:
     """Beamlines often take flats or darks as a scan of their own, in which nothing turns."""
-    named = role_of(scan.path.stem)
+    named = None if is_unsure(scan.path.stem) else role_of(scan.path.stem)
     if scan.projections and named is None and not (scan.flats or scan.darks):
         turns = read_file(scan.path, ScanSettings(angle_unit="degrees"))[0].angles is not None
         named = None if turns or (role == "flats" and _differ(scan.projections)) else role
@@ -94,25 +102,26 @@ def _differ(images: Images) -> bool:
     rows = np.unique(np.linspace(0, images.shape[0] - 1, 32).astype(int))
     bands = np.array_split(images.select(picks).read(rows), min(16, images.shape[1]), axis=2)
     profiles = np.array([band.mean(axis=(1, 2)) for band in bands])
+    profiles = profiles[
+        :, profiles.mean(axis=0) >= profiles.mean() / 2
+    ]  # The beam may have been off.
     return bool(np.ptp(profiles / profiles.mean(axis=0).clip(1e-9), axis=1).max() > _SAME_PROFILE)
 
 
 def with_references(scans: list[Scan], given: dict[Role, References], spare: bool) -> list[Scan]:
     """With `spare`, the `given` ones serve only scans that have none of their own."""
-    for role in ROLES:
-        for scan in scans:
+    # A detector's own file, or one of flats, often lies beside the scan that uses it.
+    used = {f for s in scans if "TIFF" not in s.format for f in s.files if f != s.path.resolve()}
+    for scan in scans:
+        _drop_reference_scan(scan)
+        for role in ROLES:
             if role in given and not (spare and getattr(scan, role)):
                 # Before and after say nothing about one scan of several.
-                _lend(
-                    scan,
-                    role,
-                    given[role] if len(scans) == 1 else replace(given[role], places=None),
-                )
+                alone = len(scans) == 1
+                _lend(scan, role, given[role] if alone else replace(given[role], places=None))
             elif not getattr(scan, role):
-                _take_from_neighbours(scan, role)
-    # A detector's own file, or one of flats, often lies beside the scan that uses it.
-    used = {file.resolve() for s in scans for file in s.files if file.resolve() != s.path.resolve()}
-    scans = [s for s in scans if "TIFF" in s.format or s.path.resolve() not in used]
+                used |= {path.resolve() for path in _take_from_neighbours(scan, role)}
+    scans = [scan for scan in scans if scan.path.resolve() not in used]
     for role in ROLES:
         _share(scans, role)
     for scan in scans:
@@ -132,17 +141,33 @@ def _lend(scan: Scan, role: Role, references: References) -> None:
             scan.flat_monitor = None
 
 
-def _take_from_neighbours(scan: Scan, role: Role) -> None:
-    """For raw counts in one file. The reader of TIFFs has searched already."""
-    if "TIFF" in scan.format or not scan.projections or scan.projections.dtype.kind == "f":
+def _drop_reference_scan(scan: Scan) -> None:
+    """TIFFs called `ref` may be flats, or a reference scan."""
+    if "TIFF" not in scan.format:
         return
-    if role_of(scan.path.stem) and scan.angles is None:
-        return
+    sample = scan.projections.items[0][0].files[0].stem
+    files = [source.files[0] for source, _ in scan.flats.items]
+    unsure = np.array(
+        [is_unsure(f"{f.parent.name * (f.parent != scan.path)} {f.stem}", sample) for f in files]
+    )
+    if unsure.sum() > 2 and _differ(scan.flats.select(np.flatnonzero(unsure))):
+        scan.adopt("flats", References(scan.flats.select(np.flatnonzero(~unsure))))
+        scan.notes.append(f"Images like {files[unsure.argmax()]} are not flats, and are left out.")
+
+
+def _take_from_neighbours(scan: Scan, role: Role) -> list[Path]:
+    """For raw counts in one file; the reader of TIFFs has searched already. It returns those used."""
+    raw = scan.projections and scan.projections.dtype.kind != "f"
+    if "TIFF" in scan.format or not raw or (role_of(scan.path.stem) and scan.angles is None):
+        return []
     entries = neighbours(scan.path, role, lambda path: is_tiff(path) or _is_container(path))
+    entries = [entry for entry in entries if not is_unsure(entry.stem, scan.path.stem)]
     found = _from_paths(entries, role)
-    if found.images and found.images.shape == scan.projections.shape:
-        _lend(scan, role, found)
-        scan.notes.append(f"The {role} come from {', '.join(entry.name for entry in entries[:3])}.")
+    if not found.images or found.images.shape != scan.projections.shape:
+        return []
+    _lend(scan, role, found)
+    scan.notes.append(f"The {role} come from {', '.join(entry.name for entry in entries[:3])}.")
+    return entries
 
 
 def _share(scans: list[Scan], role: Role) -> None:

@@ -15,14 +15,14 @@ def _whole(words: str) -> str:
 
 
 # These may also name a reference scan, or at some facilities the darks.
-UNSURE = _whole("refs?|bkg|bgd?|background|empty|blank|air")
+_UNSURE = _whole("refs?|bkg|bgd?|background|empty|blank|air")
 _WORDS: dict[Role, str] = {
     "darks": "dark|drk|" + _whole("dfs?|dc|di|dar|dk"),
     "flats": "|".join(
         [
             "flat|white|bright|(?:open|empty|direct).?beam|bak_#",
-            _whole("ffs?|obs?|refhst|gain|izero|io"),
-            UNSURE,
+            _whole("ffs?|obs?|ref_?hst|gain|izero|io"),
+            _UNSURE,
         ]
     ),
 }
@@ -33,7 +33,7 @@ def name_pattern(name: str) -> str:
     """In lower case, with words set apart, and # for each number."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()
     name = re.sub(r"(?<![a-z\d])i0(?!\d)", "izero", name)
-    return re.sub(r"(?:(?<![a-z\d])[-+])?\d+(?:[.,]\d+)?", "#", name)
+    return re.sub(r"(?:(?<![a-z\d])[-+])?\d+(?:[.,]\d+|p\d+(?=_?deg))?", "#", name)
 
 
 def role_of(name: str, sample: str = "") -> Role | None:
@@ -43,6 +43,12 @@ def role_of(name: str, sample: str = "") -> Role | None:
         if own - shared:
             return role
     return None
+
+
+def is_unsure(name: str, sample: str = "") -> bool:
+    """Whether it says flats only by a word that has other meanings."""
+    sure = role_of(re.sub(_UNSURE, "", name_pattern(name)), sample)
+    return role_of(name, sample) == "flats" and sure is None
 
 
 def names_only(name: str, role: Role, sample: str) -> bool:

@@ -1,7 +1,7 @@
 """Telling projections from flats, darks and stray files by their names."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +9,7 @@ import numpy as np
 from natsort import natsorted, ns
 
 from tomo4d.errors import InputError
-
-_WORDS = {
-    "flats": r"flat|white|bright|open.?beam|bak_#|(?<![a-z])(ff|ob|refhst|gain)(?![a-z])|(?<![a-z])ref_?#$",
-    "darks": r"dark|drk|(?<![a-z])(df|dc|di)(?![a-z])",
-}
+from tomo4d.io.scans.roles import is_unsure, name_pattern, places_by_name, role_of
 
 
 class Sorted(NamedTuple):
@@ -28,26 +24,11 @@ def in_order(paths: list[Path]) -> list[Path]:
     return natsorted(paths, key=str, alg=ns.IGNORECASE | ns.PATH)
 
 
-def _pattern(path: Path, root: Path) -> str:
-    return re.sub(r"\d+", "#", str(path.relative_to(root).with_suffix("")).casefold())
-
-
-def role_of(name: str, sample: str = "") -> str | None:
-    """'darks' or 'flats'. A word that is also in the `sample`'s own name does not count."""
-    for role in "darks", "flats":
-        own, shared = (
-            Counter(m[0] for m in re.finditer(_WORDS[role], text)) for text in (name, sample)
-        )
-        if own - shared:
-            return role
-    return None
-
-
 def sort_files(paths: list[Path], root: Path) -> Sorted:
     """The projections are the largest family of names that differ only in their numbers."""
     families = defaultdict(list)
     for path in in_order(paths):
-        families[_pattern(path, root)].append(path)
+        families[name_pattern(str(path.relative_to(root).with_suffix("")))].append(path)
 
     def likelihood(name: str) -> tuple[bool, int, bool, int]:
         plain, size = role_of(name) is None, len(families[name])
@@ -55,6 +36,7 @@ def sort_files(paths: list[Path], root: Path) -> Sorted:
 
     main = max(families, key=likelihood)
     found = Sorted(families.pop(main), [], [], [])
+    doubtful: list[Path] = []
     for name, members in families.items():
         role = role_of(name, main)
         if role is None and re.sub("[-+]", "", name) == re.sub("[-+]", "", main):
@@ -62,6 +44,9 @@ def sort_files(paths: list[Path], root: Path) -> Sorted:
                 f"The images in {root} have signed numbers, like {members[0].name}, so their order "
                 "is unclear. Number them from 0 in the order in which they were taken."
             )
+        unsure = is_unsure(name, main)
+        if unsure and len(members) >= max(len(found.projections) // 2, 50):
+            role = None
         if role is None and len(members) > max(len(found.projections) // 4, 3):
             raise InputError(
                 f"{root} holds two sets of images, like {found.projections[0].name} and"
@@ -69,6 +54,12 @@ def sort_files(paths: list[Path], root: Path) -> Sorted:
                 " --darks."
             )
         getattr(found, role or "strays").extend(members)
+        doubtful += members * unsure
+    if doubtful and not found.darks and len(doubtful) < len(found.flats):
+        raise InputError(
+            f"{root} has flats, and no darks unless {doubtful[0].name} is one. Say which are which,"
+            " with --flats and --darks."
+        )
     return found
 
 
@@ -84,13 +75,14 @@ def numbers(paths: list[Path]) -> np.ndarray | None:
     return np.array(varying[0]) if len(varying) == 1 and max(varying[0]) < 2**62 else None
 
 
-def flat_places(flats: list[Path], projections: list[Path]) -> np.ndarray | None:
-    """For each flat, the projections taken before it: from shared numbering, or from its name."""
-    names = [f"{path.parent.name} {path.stem}".casefold() for path in flats]
-    late = np.array([bool(re.search(r"after|post|(?<![a-z])end|final", name)) for name in names])
-    if late.any() and not late.all():
-        return late * len(projections)
-    own, theirs = numbers(flats), numbers(projections)
-    if own is None or theirs is None or np.isin(own, theirs).any():
+def flat_places(flats: list[Path], counter: np.ndarray | None) -> np.ndarray | None:
+    """For each flat, the projections taken before it: from its name, or from their `counter`."""
+    if (named := places_by_name([f"{path.parent.name} {path.stem}" for path in flats])) is not None:
+        return named
+    # ESRF's refHST0900 and ref0003_0900 were taken at projection 900.
+    stated = [re.search(r"(?i)ref(?:hst|\d+_)(\d+)$", path.stem) for path in flats]
+    if all(stated):
+        return np.array([int(found[1]) for found in stated if found])
+    if counter is None or (own := numbers(flats)) is None or np.isin(own, counter).any():
         return None
-    return np.searchsorted(theirs, own)
+    return np.searchsorted(counter, own)

@@ -145,7 +145,8 @@ def test_a_rerun_does_only_missing_or_stale_work(tall, tmp_path, monkeypatch):
 
     degrees = np.arange(90) * 6.0
     write_nxtomo(moved, counts(degrees, 48, 140), degrees)
-    assert np.array_equal(rebuilt(moved, out, center=20), rebuilt(moved, center=20))
+    replaced = rebuilt(moved, out, center=20, overwrite=True)
+    assert np.array_equal(replaced, rebuilt(moved, center=20))
 
 
 def test_reading_the_same_file_another_way_makes_its_blocks_stale(tmp_path):

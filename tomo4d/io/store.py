@@ -244,6 +244,12 @@ class Image:
         """`write_slab` of a slab that is on the host."""
         return self.write_slab(t, index, list(self.pyramid(slab)))
 
+    def renew_coarser_levels(self, t: int, index: int, slab: np.ndarray) -> None:
+        """From a slab of the finest level, which another program has edited."""
+        for level, values in zip(self._levels, self.pyramid(slab), strict=True):
+            if level and (array := self.array(level)).sharding:
+                array.write_shard(t, index, values)
+
     def outside_window(self, slab: Array) -> int:
         """How many of the slab's values would be stored clipped."""
         return int(((slab < self.window[0]) | (slab > self.window[1])).sum()) if self.window else 0

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import tomo4d
-from tomo4d.errors import InputError
+from tomo4d.errors import AnotherScanError, ReplacementError
 from tomo4d.io.files import fingerprint
+from tomo4d.jobs import identity
 from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import ReconstructSettings
 from tomo4d.tasks.plan import Plan
 
 _KINDS = {"reconstruct": "run"}  # These two continue each other.
+_REMEDY = "Choose another OUT, or add --overwrite to replace them."
 
 
 def _versions() -> dict[str, str]:
@@ -26,7 +28,7 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def common(job: str, settings: Settings, inputs: list[dict[str, str]]) -> dict[str, Any]:
+def common(job: str, settings: Settings, inputs: list[identity.Entry]) -> dict[str, Any]:
     return {
         "complete": False,
         "job": job,
@@ -52,10 +54,8 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
     series, grid = plan.series, plan.grid
     times = [series.frames[number].time for number in series.chosen]
     roles = ["series"] * len(series.scans) + ["reference"] * (len(plan.scans) - len(series.scans))
-    inputs = [
-        input_entry(r, s.path, s.format, s.files) for r, s in zip(roles, plan.scans, strict=True)
-    ]
-    return common(job, settings, inputs) | {
+    inputs = list(map(identity.scan_input, roles, plan.scans, strict=True))
+    return common(job, settings, identity.entries(inputs, Path(settings.out))) | {
         "grid": {
             "shape": [len(series.chosen), *grid.shape],
             "bin": grid.bin,
@@ -73,26 +73,41 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
 
 
 def check_job(out: Path, stored: dict[str, Any], job: str) -> None:
-    other = stored.get("job", job)
-    if _KINDS.get(other, other) != _KINDS.get(job, job):
-        raise InputError(f"{out} holds the results of `{other}`. Choose another folder for -o.")
+    if refusal := _other_job(out, stored, job):
+        raise refusal
 
 
 def check_fits(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    if not wanted["settings"]["overwrite"] and (refusal := misfit(out, stored, wanted)):
+        raise refusal
+
+
+def _other_job(out: Path, stored: dict[str, Any], job: str) -> ReplacementError | None:
+    other = stored.get("job", job)
+    if _KINDS.get(other, other) == _KINDS.get(job, job):
+        return None
+    return ReplacementError(f"{out} holds the results of `{other}`. {_REMEDY}")
+
+
+def misfit(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> ReplacementError | None:
     """A rerun may change how volumes are made and add time points, but not show another scan or box."""
-    if "volumes_started" not in stored:
-        return
-    check_job(out, stored, wanted["job"])
-    before, now = (manifest["inputs"][0] for manifest in (stored, wanted))
-    if before["path"] != now["path"] and before["fingerprint"] != now["fingerprint"]:
-        raise InputError(
-            f"{out} holds the results of another scan, {before['path']}. Choose another OUT."
+    if (refusal := _other_job(out, stored, wanted["job"])) or "grid" not in stored:
+        return refusal
+    before, now = ([e for e in m["inputs"] if e["role"] == "series"] for m in (stored, wanted))
+    # A series may gain time points. It may lose only those of a watched scan that failed.
+    failed = stored.get("growing") and not stored["complete"]
+    if others := identity.not_among(before[: 1 if failed else None], now):
+        path = others[0]["path"]
+        which = "that was saved as" if path in {entry["path"] for entry in now} else "from"
+        return AnotherScanError(
+            f"{out} holds the results of another scan, {which} {path}. {_REMEDY}"
         )
     same_box = all(stored["grid"][name] == wanted["grid"][name] for name in ("bin", "box"))
-    # A series may gain time points. It may lose only those of a watched scan that failed.
-    kept = len(wanted["frames"]) if stored.get("growing") and not stored["complete"] else None
+    kept = len(wanted["frames"]) if failed else None
     if not same_box or stored["frames"][:kept] != wanted["frames"][: len(stored["frames"])]:
-        raise InputError(
+        return ReplacementError(
             f"{out} holds volumes of shape {tuple(stored['grid']['shape'])}, made with other"
-            " --rows, --roi, --bin or time points. Use the same ones, or choose another OUT."
+            f" --rows, --roi, --bin or time points. Use the same ones, choose another OUT, or add"
+            " --overwrite to replace them."
         )
+    return None

@@ -13,6 +13,7 @@ from tomo4d.io.scans.opening import angle_range
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
 from tomo4d.jobs.catalogue import CallStage
+from tomo4d.jobs.replacing import replacing_results
 from tomo4d.report.sampling import series_window
 from tomo4d.settings.base import Settings
 from tomo4d.tasks.blocks import locked_runner
@@ -52,6 +53,8 @@ def holding(
     with locked_runner(workspace, settings, running) as runner:
         stored = workspace.manifest()
         manifest.check_fits(workspace.root, stored, described)
+        if manifest.misfit(workspace.root, stored, described):  # Nothing of it will be left.
+            stored = {}
         if "volumes_started" in stored:  # The write grid is fixed once there are shards.
             described["grid"]["slab_depth"] = stored["grid"]["slab_depth"]
         # An interruption must not lose the options that later runs keep.
@@ -75,14 +78,15 @@ def _describe_for_viewers(work: Work) -> None:
 def finish(work: Work, stages: Stages, call: CallStage) -> Path:
     workspace, record, start = work.runner.workspace, work.manifest, time.perf_counter()
     resources = work.runner.workers.resources
-    work.note(f"Computing on {resources.description}.")
-    record |= {"device": resources.device, "timings": work.runner.timings}
-    for name, stage in stages.items():
-        if "volumes_started" in record:
-            workspace.write_manifest(record)
-        call(name, partial(stage, work))
-    if "grid" in record and record["job"] != "train":
-        _describe_for_viewers(work)
-    record |= {"complete": True, "seconds": round(time.perf_counter() - start, 2)}
-    workspace.write_manifest(record)
+    with replacing_results(work):
+        work.note(f"Computing on {resources.description}.")
+        record |= {"device": resources.device, "timings": work.runner.timings}
+        for name, stage in stages.items():
+            if "volumes_started" in record:
+                workspace.write_manifest(record)
+            call(name, partial(stage, work))
+        if "grid" in record and record["job"] != "train":
+            _describe_for_viewers(work)
+        record |= {"complete": True, "seconds": round(time.perf_counter() - start, 2)}
+        workspace.write_manifest(record)
     return work.out

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tomo4d.cluster.workers import Workers
-from tomo4d.errors import InputError
+from tomo4d.errors import AnotherScanError, InputError
 from tomo4d.io.painting import painted_on
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs import manifest
@@ -74,7 +74,16 @@ def reconstruct_job(settings: ReconstructSettings, call: CallStage = directly) -
 
 def run_job(settings: RunSettings, call: CallStage = directly) -> Path:
     with started("run", with_model_settings(_continued(absolute(settings)))) as current:
-        return finish(current, RUN, call)
+        return finish(current, _in_order(current), call)
+
+
+def _in_order(run: Run) -> Stages:
+    """Training may refuse the labels, so it does not wait for the series unless it has to."""
+    names = list(RUN)
+    if run.reference and run.settings.labels_frame is None:
+        names.remove("train")
+        names.insert(names.index("reference") + 1, "train")
+    return {name: RUN[name] for name in names}
 
 
 def _continued(settings: RunSettings) -> RunSettings:
@@ -87,7 +96,20 @@ def _continued(settings: RunSettings) -> RunSettings:
     given = settings.model_dump(
         exclude_unset=True, exclude={n for n in ("scans", "reference") if not getattr(settings, n)}
     )
-    return RunSettings.checked(painted_on(settings.labels) | earlier | given)
+    continued = RunSettings.checked(painted_on(settings.labels) | earlier | given)
+    if earlier and settings.scans and settings.overwrite and _is_another_scan(continued, stored):
+        return RunSettings.checked(painted_on(settings.labels) | given)
+    return continued
+
+
+def _is_another_scan(settings: RunSettings, stored: dict[str, Any]) -> bool:
+    """Its centre and its reference are not those that OUT remembers."""
+    try:
+        plan = make_plan(settings, [settings.labels] if settings.labels else [])
+    except InputError:
+        return True
+    refusal = manifest.misfit(Path(settings.out), stored, manifest.describe("run", settings, plan))
+    return isinstance(refusal, AnotherScanError)
 
 
 class _Planned(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.levels import Level
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image, attributes_of
 from tomo4d.io.workspace import Workspace
 
@@ -115,6 +116,7 @@ def open(out: str | Path) -> xarray.Dataset:
     coordinates = {
         "t": ("t", np.array(manifest["times"] or manifest["frames"], float), time_unit),
         **{axis: (axis, values, unit) for axis, values in positions(first).items()},
+        "scanned": (("y", "x"), scanned_field(manifest).mask, {}),
         "frame": ("t", manifest["frames"], {}),
     }
     arrays = {name: _finest_level(name, image) for name, image in images.items()}

@@ -18,7 +18,7 @@ from tomo4d.jobs.results import REPORT, SUMMARIES
 from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
 from tomo4d.settings.compute import ComputeSettings
 from tomo4d.settings.tomography import ReconstructSettings, RunSettings
-from tomo4d.tasks import fitting, prepare, refine, segment, thinning
+from tomo4d.tasks import fitting, prepare, refine, scanned, segment, thinning
 from tomo4d.tasks import reconstruct as reconstruction
 from tomo4d.tasks.labelling import LabelledRun, conditions, plan_labelling, with_model_settings
 from tomo4d.tasks.method_choice import with_method
@@ -26,7 +26,11 @@ from tomo4d.tasks.needs import Needs, for_scans
 from tomo4d.tasks.plan import Plan, make_plan
 from tomo4d.tasks.run import Progress, Run
 
-_SURVEY: Stages = {"calibrate": prepare.average_flats, "center": prepare.find_axis}
+_SURVEY: Stages = {
+    "calibrate": prepare.average_flats,
+    "center": prepare.find_axis,
+    "field": scanned.field_of_scans,
+}
 _VOLUMES: Stages = {
     "tune": fitting.tune,
     "window": fitting.fit_window,

@@ -24,7 +24,7 @@ from tomo4d.tasks.run import Progress, Run
 
 _OF_LABELS = (
     *("classes", "hmm", "drift", "refined_voxels", "label_images", "further_images"),
-    *("label_keys", "measured", "meshed", "table_checksums", "edits"),
+    *("label_keys", "corner_label", "measured", "meshed", "table_checksums", "edits"),
 )
 
 

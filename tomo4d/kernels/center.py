@@ -203,37 +203,6 @@ def _wobble_error(spectra: np.ndarray, precision: np.ndarray, frequency: np.ndar
     return float(wobble * np.linalg.norm(hessian @ side) / abs((hessian @ side @ side).sum()))
 
 
-def follow(estimates: list[Estimate]) -> list[Estimate]:
-    """Pool a series as a random walk whose step is fitted: a steady axis gets one value."""
-    centers, errors = np.array(estimates).T
-    known = np.isfinite(errors)
-    if not known.any():
-        return estimates
-    steps = np.concatenate([[0], np.geomspace(1e-4, 1e3, 22)])[:, None]
-    means, variances = np.empty((2, len(steps), len(centers)))
-    mean, variance, cost = (
-        np.full_like(steps, centers[known][0]),
-        np.full_like(steps, 1e8),
-        0 * steps,
-    )
-    for t, (center, error) in enumerate(zip(centers, errors, strict=True)):
-        variance = variance + steps
-        if known[t]:
-            total = variance + error**2
-            cost += np.log(total) + (center - mean) ** 2 / total
-            mean, variance = mean + variance / total * (center - mean), variance * error**2 / total
-        means[:, t], variances[:, t] = mean[:, 0], variance[:, 0]
-    chosen = (cost + 2 * (steps > 0)).argmin()
-    mean, variance, step = means[chosen], variances[chosen], steps[chosen, 0]
-    for t in reversed(range(len(centers) - 1)):
-        gain = variance[t] / (variance[t] + step)
-        mean[t] += gain * (mean[t + 1] - mean[t])
-        variance[t] += gain**2 * (variance[t + 1] - variance[t] - step)
-    # Time points share their systematic error, so pooling is credited with halving it at most.
-    errors = np.maximum(np.sqrt(np.maximum(variance, 0)), errors[known].min() / 2)
-    return [Estimate(float(c), float(e)) for c, e in zip(mean, errors, strict=True)]
-
-
 def axis_slope(rows: np.ndarray, estimates: list[Estimate]) -> float:
     """Columns that the axis moves per detector row, or 0 unless that is clear and matters."""
     centers, errors = np.array(estimates).T

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -33,6 +34,7 @@ class Part:
     dtype: str
     window: tuple[float, float] | None  # Of grey values. As whole numbers, they span it.
     colours: dict[int, tuple[int, ...]]  # of labels, by value
+    field: dict[str, Any] | None  # what of the box was scanned, unless all
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,7 +93,7 @@ def write_tiff(path: Path, part: Part) -> int:
         "unit": "um" if part.image.units[1] else "pixel",
         "spacing": sides["z"],
         **{f"{axis}origin": -values[0] / sides[axis] for axis, values in part.positions.items()},
-        "Info": json.dumps(part.said | ticks),
+        "Info": json.dumps(part.said | ticks | ({"field": part.field} if part.field else {})),
     }
     if part.times and len(part.times) > 1:
         metadata |= {"finterval": time_step(part.times), "tunit": "sec"}
@@ -134,6 +136,7 @@ def write_hdf5(path: Path, parts: Sequence[Part]) -> int:
 
         for axis, values in first.positions.items():
             scale(axis, values, first.image.units[1])
+        file.attrs.update({"field": json.dumps(first.field)} if first.field else {})
         for part in parts:
             if is_series(part.name):
                 leading = ["t"]
@@ -169,6 +172,20 @@ def _attributes(part: Part) -> dict[str, Any]:
     found |= {"window": part.window} if part.window else {}
     # ilastik and Fiji's HDF5 plugin look for the voxel's size under this name.
     return found | ({"element_size_um": part.image.scale[1:]} if part.image.units[1] else {})
+
+
+def exported_field(path: Path) -> dict[str, Any] | None:
+    """The scanned field that `write_tiff` or `write_hdf5` recorded, if one of them wrote the file."""
+    from tomo4d.io import hdf5, tiff
+
+    with suppress(KeyError, TypeError, ValueError):  # Other programs keep other things there.
+        if tiff.is_tiff(path):
+            with tiff.opened(path) as stack:
+                return json.loads((stack.imagej_metadata or {})["Info"])["field"]
+        if path.is_file() and hdf5.is_hdf5(path):
+            with hdf5.open_hdf5(path) as file:
+                return json.loads(file.attrs["field"])
+    return None
 
 
 def write_movie(path: Path, pictures: Iterable[np.ndarray], fps: float) -> None:

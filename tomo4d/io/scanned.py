@@ -9,19 +9,21 @@ from tomo4d.settings.base import box
 
 
 def field_entry(field: ScannedField | None) -> dict[str, Any] | None:
-    """It is None if all of a slice was scanned."""
-    if not (field and field.has_corners):
+    """It is None if all of the volume was scanned."""
+    if not field or field.is_whole:
         return None
-    return {"center": list(field.center), "radius": field.radius, "wide_sample": field.wide_sample}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in vars(field).items()}
+
+
+def field_from(entry: dict[str, Any]) -> ScannedField:
+    return ScannedField(**{n: tuple(v) if isinstance(v, list) else v for n, v in entry.items()})
 
 
 def scanned_field(manifest: dict[str, Any]) -> ScannedField:
     shape = tuple(manifest["grid"]["shape"][2:])
     if "field" not in manifest:
         return _inscribed(manifest, shape)
-    if not (entry := manifest["field"]):
-        return ScannedField(shape)
-    return ScannedField(shape, tuple(entry["center"]), entry["radius"], entry["wide_sample"])
+    return field_from(manifest["field"] or {"shape": shape})
 
 
 def unlabelled_corners(manifest: dict[str, Any]) -> np.ndarray:

@@ -63,8 +63,12 @@ def _by_trimesh(path: Path, ending: str) -> Shape:
     meshes = [part for part in parts if len(getattr(part, "faces", []))]
     if not meshes:
         return Shape(np.concatenate([np.empty((0, 3)), *(part.vertices for part in parts)]))
-    whole: Any = trimesh.util.concatenate([trimesh.Trimesh(m.vertices, m.faces) for m in meshes])
+    # trimesh joins vertices within 10⁻⁸ of each other, and glTF gives even a pore in metres.
+    scale = 2.0 ** min(np.frexp(max(abs(mesh.vertices).max() for mesh in meshes))[1], 0)
+    whole: Any = trimesh.util.concatenate(
+        [trimesh.Trimesh(mesh.vertices / scale, mesh.faces) for mesh in meshes]
+    )
     whole.merge_vertices()
     if not whole.is_winding_consistent:
         whole.fix_normals()
-    return Shape(np.array(whole.vertices), faces=np.array(whole.faces))
+    return Shape(scale * np.array(whole.vertices), faces=np.array(whole.faces))

@@ -1,8 +1,8 @@
-"""The scanned field: the circle of each slice that every projection sees."""
+"""The scanned field: the circle that every projection sees, in the slices that had beam."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +23,7 @@ class ScannedField:
     center: tuple[float, ...] = (0.0, 0.0)
     radius: float = math.inf
     wide_sample: bool | None = None  # Whether the sample reaches beyond it, if that is known.
+    slices: tuple[int, ...] | None = None  # the start and stop of those that had beam, unless all
 
     @property
     def spans(self) -> np.ndarray:
@@ -45,8 +46,12 @@ class ScannedField:
 
     @property
     def has_corners(self) -> bool:
-        """Whether any of the slice was not scanned."""
+        """Whether any of a slice lies outside the circle."""
         return self.pixels < math.prod(self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.has_corners or self.slices)
 
     @property
     def mask(self) -> np.ndarray:
@@ -56,10 +61,44 @@ class ScannedField:
     def rim(self) -> np.ndarray:
         return self.mask & ~_within(self.inner_spans, self.shape[1])
 
-    def fill_corners(self, slices: Array, value: float) -> None:
-        if self.has_corners:
-            xp = namespace(slices)
-            xp.copyto(slices, slices.dtype.type(value), where=xp.asarray(~self.mask))
+    def scanned_slices(self, depth: int) -> range:
+        return range(*self.slices or (depth,))
+
+    def nearest_slices(self, z: np.ndarray) -> np.ndarray:
+        return z.clip(self.slices[0], self.slices[1] - 1) if self.slices else z
+
+    def spans_in(self, z: range) -> np.ndarray:
+        """Of every row of these slices, or of one slice if they are all alike."""
+        lit = self._lit(z)
+        return self.spans if lit.all() else (self.spans * lit).reshape(-1, 2)
+
+    def mask_in(self, z: range) -> np.ndarray:
+        """Of these slices, or of one if they are all alike."""
+        lit = self._lit(z)
+        return self.mask[None] if lit.all() else self.mask & lit
+
+    def _lit(self, z: range) -> np.ndarray:
+        return (self.nearest_slices(np.array(z)) == z)[:, None, None]
+
+    def cropped(self, box: Sequence[slice]) -> ScannedField:
+        """As it lies in a box (z, y, x) of the volume."""
+        z, *sides = box
+        ends = tuple(np.clip(self.slices or (0, z.stop), z.start, z.stop).tolist())
+        return replace(
+            self,
+            shape=tuple(side.stop - side.start for side in sides),
+            center=tuple(at - side.start for at, side in zip(self.center, sides, strict=True)),
+            slices=None if ends == (z.start, z.stop) else tuple(end - z.start for end in ends),
+        )
+
+    def fill_corners(self, slices: Array, value: float, first: int | None = None) -> None:
+        """Given the index of the `first` slice, those without beam are filled whole."""
+        if not self.is_whole:
+            xp, z = (
+                namespace(slices),
+                range(0) if first is None else range(first, first + len(slices)),
+            )
+            xp.copyto(slices, slices.dtype.type(value), where=xp.asarray(~self.mask_in(z)))
 
     def continued(self, slices: Array) -> Array:
         """With each unscanned pixel like the nearest scanned one, so that the rim is no edge."""

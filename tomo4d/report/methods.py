@@ -164,10 +164,10 @@ class Methods:
     def _results(self) -> Iterator[str]:
         if "classes" in self._run and (measured := self._run.get("measured")):
             names = {item["value"]: item["name"] for item in self._run["classes"]}
-            options, circle = measured["options"], self._run.get("field")
-            sample = "the scanned field" if circle else "the whole volume"
-            if circle:
-                yield "What lies outside the scanned circle of each slice was left out."
+            options, field = measured["options"], self._run.get("field")
+            sample = "all of that field" if field else "the whole volume"
+            if field:
+                yield "What lies outside the scanned field was left out."
             if options["mask"]:
                 sample = "a given mask"
             elif measured["outside"] is not None:

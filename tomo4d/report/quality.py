@@ -1,6 +1,5 @@
 """Whether to trust the run: each check is a sentence, and over several time points a chart."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -127,8 +126,8 @@ def _confidence(
         return
     step = overview_step(image)
     inside = scanned(manifest, WHOLE, step)
-    unsure = [np.sum((sample(image, t, WHOLE, step) < _SURE) & inside, axis=(1, 2)) for t in shown]
-    shares = (100 * np.mean(unsure, axis=1) / max(inside.sum(), 1)).tolist()
+    unsure = (np.sum(sample(image, t, WHOLE, step)[inside] < _SURE) for t in shown)
+    shares = [100 * count / max(inside.sum(), 1) for count in unsure]
     finding = f"{_range(shares, '.2g')}% of the voxels have a label that is under {_SURE}% sure."
     drawn = [line("voxels", _INK, shares)]
     chart = over_time(f"Labels under {_SURE}% sure", "Voxels", "%", shown, drawn)
@@ -137,7 +136,7 @@ def _confidence(
 
 def _refinement(manifest: dict[str, Any]) -> Iterator[Check]:
     if (changed := manifest.get("refined_voxels")) is not None:
-        slices = math.prod(manifest["grid"]["shape"][:2])
-        share = 100 * changed / (slices * scanned_field(manifest).pixels)
+        field, (count, depth, *_) = scanned_field(manifest), manifest["grid"]["shape"]
+        share = 100 * changed / (count * len(field.scanned_slices(depth)) * field.pixels)
         said = f"It changed {counted(changed, 'label')}, {share:.2g}% of all."
         yield Check("Refinement", said if changed else "It changed no label.")

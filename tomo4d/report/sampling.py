@@ -46,8 +46,10 @@ def aspects(image: Image) -> np.ndarray:
 
 
 def scanned(manifest: dict[str, Any], box: Sequence[slice], step: int) -> np.ndarray:
-    """Which pixels of `sample`'s slices lie in the scanned field."""
-    return scanned_field(manifest).mask[box[1], box[2]][::step, ::step]
+    """Which of `sample`'s voxels lie in the scanned field."""
+    field, depth = scanned_field(manifest), manifest["grid"]["shape"][1]
+    lit = np.isin(range(depth)[box[0]][::step], field.scanned_slices(depth))
+    return field.mask[box[1], box[2]][::step, ::step] & lit[:, None, None]
 
 
 def class_indices(
@@ -56,7 +58,7 @@ def class_indices(
     """A `sample` of labels. What was not scanned has the index after the last class."""
     labels, values = sample(image, t, box, step), [item["value"] for item in manifest["classes"]]
     indices = np.searchsorted(np.array(values, labels.dtype), labels).astype(np.uint8)
-    indices[:, ~scanned(manifest, box, step)] = len(values)
+    indices[~scanned(manifest, box, step)] = len(values)
     if (corner := manifest.get("corner_label")) not in (None, *values):
         indices[labels == corner] = len(values)  # A coarser level brings some into the field.
     return indices

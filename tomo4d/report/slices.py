@@ -81,7 +81,7 @@ def slices(
         if name in GREY:
             return pictures.data_url(pictures.grey(plane, window), plane.size > _LOSSLESS_SIDE**2)
         if name == "confidence":
-            inside = scanned(manifest, cut.box, cut.step)
+            inside = scanned(manifest, cut.box, cut.step).squeeze(cut.axis)
             return packed(np.where(inside, plane - plane % _CONFIDENCE_STEP, _NOT_SCANNED))
         # Of `changed_at`: 0 for never, and otherwise how far through the series, to 255.
         ticks = np.array(manifest["times"] or frames)

@@ -6,7 +6,6 @@ Packed labels are a small fraction of the size of their meshes, and can be cut o
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import binary_erosion
 
 from tomo4d.io.store import Image
 from tomo4d.report import wording
@@ -48,7 +47,9 @@ def solid(manifest: dict[str, Any], labels: Image, ts: list[int], budget: int) -
 
 def _first_looks(volumes: np.ndarray, count: int) -> list[str]:
     """What lines the sides is hidden, and the rarest class is seen through the others."""
-    scanned = volumes[0, 0] < count
+    from scipy.ndimage import binary_erosion
+
+    scanned = (volumes[0] < count).any(axis=0)
     sides = volumes[:, :, scanned & ~binary_erosion(scanned)].ravel()
     outside = np.bincount(sides, minlength=count)[:count].argmax()
     sizes = np.bincount(volumes.ravel(), minlength=count)[:count]

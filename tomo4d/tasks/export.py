@@ -16,6 +16,7 @@ from tomo4d.io import exports
 from tomo4d.io.exports import Part
 from tomo4d.io.files import digest, nearest_existing
 from tomo4d.io.result import GREY, grey_series, is_series, label_images, stored_images, with_times
+from tomo4d.io.scanned import field_entry, scanned_field
 from tomo4d.io.store import Image
 from tomo4d.io.xdmf import write_xdmf
 from tomo4d.report.colours import class_colour
@@ -112,7 +113,8 @@ def _part(
     classes = manifest["classes"] if name in label_images(manifest) else []
     colours = {item["value"]: class_colour(index) for index, item in enumerate(classes)}
     dtype = work.settings.dtype if grey else image.dtype
-    return Part(name, image, ts, frames, times, sides, dtype, window if grey else None, colours)
+    shown, field = window if grey else None, field_entry(scanned_field(manifest).cropped(sides))
+    return Part(name, image, ts, frames, times, sides, dtype, shown, colours, field)
 
 
 def _content_key(work: Export) -> str:

@@ -24,7 +24,7 @@ from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.decimation import decimate, largest_shells, reduced_count
 from tomo4d.kernels.meshing.geometry import Mesh
-from tomo4d.kernels.meshing.masks import mask_surface
+from tomo4d.kernels.meshing.masks import mask_surface, rounds_for
 from tomo4d.kernels.scanned import ScannedField
 from tomo4d.report.colours import class_colour
 from tomo4d.settings.mesh import MOST_TRIANGLES, MeshOptions
@@ -104,13 +104,21 @@ class _Mesher:
             if given or math.prod(-(-side // step) for side in self.labels.shape[1:]) <= most:
                 yield step
 
+    def _masks(self, item: _Class, t: int, step: int) -> Iterator[np.ndarray]:
+        circle, lit = (
+            self.field.mask[::step, ::step],
+            self.field.scanned_slices(self.labels.shape[1]),
+        )
+        for index, plane in enumerate(_planes(self.labels, t, step)):
+            yield (plane == item.value) & (circle if index * step in lit else False)
+
     def _in_budget(self, item: _Class, t: int) -> tuple[Mesh, dict[str, Any]]:
         options, shape = self.options, self.labels.shape[1:]
+        rounds = rounds_for(self.labels.scale[1:], options.smooth)
         for step in self._steps():
-            scanned = self.field.mask[::step, ::step]
-            planes = ((plane == item.value) & scanned for plane in _planes(self.labels, t, step))
+            planes = self._masks(item, t, step)
             try:
-                traced = mask_surface(planes, shape, step, options.smooth, self.most_traced)
+                traced = mask_surface(planes, shape, step, rounds, self.most_traced)
             except TooManyTrianglesError:
                 problem = f"traces to over {MOST_TRIANGLES:,} triangles. Raise --bin"
                 continue

@@ -130,8 +130,10 @@ def _gained(coded: Coded, grey: Image) -> np.ndarray:
 
 
 def _expected_mistakes(confidence: Image, coded: Coded) -> float:
-    (windows, ratio), scanned = _windows(confidence), coded.field.mask
-    doubts = ((100 - confidence.read(coded.t, window)) * scanned for window in windows)
+    (windows, ratio), scanned = _windows(confidence), coded.field.mask_in
+    doubts = (
+        (100 - confidence.read(coded.t, z)) * scanned(range(z.start, z.stop)) for z in windows
+    )
     return ratio * sum(int(percent.sum()) for percent in doubts) / 100
 
 

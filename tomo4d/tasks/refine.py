@@ -48,7 +48,8 @@ class _Followed:
     def read(self, image: Image, t: int, slices: slice) -> np.ndarray:
         """Where the canvas is out of view, it repeats the nearest voxel in view."""
         before, after = self._margins(t)
-        rows = image.read_rows(t, np.arange(slices.start - before[0], slices.stop + after[0]))
+        z = np.arange(slices.start - before[0], slices.stop + after[0])
+        rows = image.read_rows(t, self.field.nearest_slices(z))
         margins = [(0, 0), *zip(before[1:], after[1:], strict=True)]
         return np.pad(self.field.continued(rows), margins, "edge") if np.any(margins) else rows
 
@@ -138,9 +139,14 @@ def _tables(run: Labelled, followed: _Followed, key: str) -> hmm.Hmm | None:
     return None
 
 
+def _among(slices: range, part: slice) -> slice:
+    return slice(slices[part].start, slices[part].stop)
+
+
 def _find_drift(labels: Image, field: ScannedField) -> Done:
     """The field's rim stands still, so it must not look like a boundary."""
-    rows = middle(labels.shape[1], _FOLLOWED[0])
+    lit = field.scanned_slices(labels.shape[1])
+    rows = _among(lit, middle(len(lit), _FOLLOWED[0]))
     first = field.continued(labels.read(0, rows))
     edges = drift.boundaries(first[:: max(_FOLLOWED[0] // 8, 1)])[1:].sum(axis=(0, 1)) * field.mask
     sides = [
@@ -154,8 +160,8 @@ def _find_drift(labels: Image, field: ScannedField) -> Done:
 
 def _fit(followed: _Followed) -> Done:
     """The tables, or nothing if they would do harm."""
-    depth, frames = followed.labels.shape[1], len(followed.shifts)
-    runs = batches(depth, _FITTED_SLICES)
+    lit, frames = followed.field.scanned_slices(followed.labels.shape[1]), len(followed.shifts)
+    runs = [_among(lit, part) for part in batches(len(lit), _FITTED_SLICES)]
     runs = runs[len(runs) // (2 * _FITTED_RUNS) :: -(-len(runs) // _FITTED_RUNS)]
     random, wanted, sample = np.random.default_rng(0), max(_FITTED_LABELS // frames, 200), []
     for slices in runs:
@@ -186,12 +192,13 @@ def _refine_slab(
         seen = chains[:, part], confidence[:, part]
         symbols = hmm.symbols(*seen) if how == "learned" else thesis_hmm.symbols(*seen, len(values))
         chains[:, part] = device.compute(partial(_decode, symbols, tables))
-    changed, files, scanned = 0, [], followed.field.mask
+    z = range(image.shape[1])[image.slabs[index]]
+    changed, files, scanned = 0, [], followed.field.mask_in(z)
     visible = np.zeros(canvas.shape, bool)
     for t, classes in enumerate(chains):
         canvas.ravel()[where] = values[classes]
         labels = followed.in_view(canvas, t).copy()
-        followed.field.fill_corners(labels, corner)
+        followed.field.fill_corners(labels, corner, z.start)
         files += image.write(t, index, labels)
         followed.in_view(visible, t)[...] = scanned
         changed += int(visible.ravel()[where[classes != before[t]]].sum())

@@ -43,7 +43,8 @@ class Coded:
         return digest(VERSION, self.field, self.values, self.air, self.hull, mask)
 
     def read(self, planes: slice) -> Runs:
-        return self._in_or_out(planes).within(self.field.spans, 2 * len(self.values))
+        spans = self.field.spans_in(range(self.labels.shape[1])[planes])
+        return self._in_or_out(planes).within(spans, 2 * len(self.values))
 
     def _in_or_out(self, planes: slice) -> Runs:
         runs, count = Runs.of(self.labels.read(self.t, planes)), len(self.values)
@@ -115,7 +116,7 @@ def _found_air(work: Work, values: tuple[int, ...]) -> int | None:
 
 
 def _find_air(coded: Coded, grey: Image | None) -> Done:
-    planes = telling_rows(coded.labels.shape[1])
+    planes = telling_rows(coded.field.scanned_slices(coded.labels.shape[1]))
     classes = np.concatenate([coded.read(z).volume() for z in planes])
     values = np.concatenate([grey.read(0, z) for z in planes]) if grey else None
     return Done({"air": sample.find_air(classes, values, coded.field)}, [])

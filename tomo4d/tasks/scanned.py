@@ -1,11 +1,12 @@
 """The stages that find the scanned field, from a scan's geometry or from a given volume's mask."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.exports import exported_field
 from tomo4d.io.files import digest
 from tomo4d.io.scanned import field_entry, scanned_field
 from tomo4d.io.volumes import Volume
@@ -14,14 +15,17 @@ from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.labelling import Labelled
 from tomo4d.tasks.run import Run
 
+if TYPE_CHECKING:
+    from tomo4d.tasks.importing import VolumeRun
+
 VERSION = 1
 _LOOKED_AT = 5  # slices of a time point
 
 
-def telling_rows(depth: int) -> list[slice]:
-    """A few slices from across a volume."""
-    rows = np.unique(((np.arange(_LOOKED_AT) + 0.5) * depth / _LOOKED_AT).astype(int))
-    return [slice(z, z + 1) for z in rows.tolist()]
+def telling_rows(slices: range) -> list[slice]:
+    """A few from across these slices."""
+    picks = np.unique(((np.arange(_LOOKED_AT) + 0.5) * len(slices) / _LOOKED_AT).astype(int))
+    return [slice(slices[pick], slices[pick] + 1) for pick in picks.tolist()]
 
 
 def field_of_scans(run: Run) -> None:
@@ -48,11 +52,15 @@ def field_of_scans(run: Run) -> None:
     run.manifest["field"] = field_entry(field)
 
 
-def field_of_volumes(run: Any) -> None:
-    """An OUT brings its own. `run` is a `VolumeRun`."""
+def field_of_volumes(run: VolumeRun) -> None:
+    """An OUT brings its own, and so does what was exported from one."""
+    ends, labelled = [run.given[0], run.given[-1]], run.manifest["job"] == "refine"
     if run.manifest.get("field"):
         return
-    ends, labelled = [run.given[0], run.given[-1]], run.manifest["job"] == "refine"
+    exported = exported_field(ends[0].path)
+    if isinstance(exported, dict) and exported.get("shape") == list(ends[0].shape[1:]):
+        run.manifest["field"] = exported
+        return
     key = digest(VERSION, [volume.key for volume in ends], labelled)
     (found,) = run.runner.run("field", [Block("mask", key, partial(_find_mask, ends, labelled))])
     run.manifest["field"] = found["field"]
@@ -63,19 +71,19 @@ def field_of_volumes(run: Any) -> None:
         )
 
 
-def corner_label_of_given(run: Any) -> int:
+def corner_label_of_given(run: VolumeRun) -> int:
     """Given labels keep a class that fills their corners. Any other value there gives way."""
     field, first = scanned_field(run.manifest), run.given[0]
     classes = run.labelling.values.tolist()
     run.manifest["corner_label"] = None
-    if not field.has_corners:
+    if field.is_whole:
         return classes[0]
     corners = first.read(slice(z := first.shape[0] // 2, z + 1))[0, ~field.mask]
-    kept = [value for value in classes if np.mean(corners == value) > 0.5]
-    run.manifest["corner_label"] = kept[0] if kept else spare_label(classes)
+    kept = [value for value in classes if 2 * np.sum(corners == value) > corners.size]
+    run.manifest["corner_label"] = kept[0] if kept and not field.slices else spare_label(classes)
     return run.manifest["corner_label"]
 
 
 def _find_mask(volumes: list[Volume], labelled: bool) -> Done:
-    slices = [volume.read(z) for volume in volumes for z in telling_rows(volume.shape[0])]
+    slices = [volume.read(z) for volume in volumes for z in telling_rows(range(volume.shape[0]))]
     return Done({"field": field_entry(masked_field(np.concatenate(slices), labelled))}, [])

@@ -16,7 +16,7 @@ from tomo4d.io.model_card import WEIGHTS, read_card
 from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image
 from tomo4d.kernels.grey_levels import sample_level
-from tomo4d.kernels.objects.sample import find_air
+from tomo4d.kernels.objects.sample import air_all_round
 from tomo4d.kernels.scanned import ScannedField, spare_label
 from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
@@ -101,13 +101,16 @@ def check_model(
 
 def _try_model(read: ReadSlices, depth: int, model: _Model) -> Done:
     _segmenter(model, "cpu")
-    return Done({"level": sample_level(np.concatenate([read(z) for z in telling_rows(depth)]))}, [])
+    return Done(
+        {"level": sample_level(np.concatenate([read(z) for z in telling_rows(range(depth))]))}, []
+    )
 
 
 def _corner_label(run: Labelled, model: _Model, field: ScannedField) -> int | None:
     """For what was not scanned: the air's value if air surrounds the sample, else that of no class."""
-    if not field.has_corners:
-        return None
+    values = run.labelling.values.tolist()
+    if field.is_whole or field.slices:  # A sample goes on into the slices that had no beam.
+        return None if field.is_whole else spare_label(values)
     number, key = next(iter(run.volumes.keys.items()))
     made = run.volumes.unstored.get(number)
     read = made.slices if made else partial(run.image.read, 0)
@@ -115,7 +118,7 @@ def _corner_label(run: Labelled, model: _Model, field: ScannedField) -> int | No
     blocks = [Block("air", digest(VERSION, model.key, key, field), work)]
     if made and isinstance(run, LabelledRun) and run.runner.pending("corners", blocks):
         unpack(run, run.volumes, [number])
-    values, air = run.labelling.values.tolist(), run.runner.run("corners", blocks)[0]["air"]
+    air = run.runner.run("corners", blocks)[0]["air"]
     return spare_label(values) if air is None else values[air]
 
 
@@ -124,12 +127,7 @@ def _air_all_round(model: _Model, read: ReadSlices, depth: int, field: ScannedFi
     rows = segmenter.reach(slab, depth)
     grey = read(slice(int(rows[0]), int(rows[-1]) + 1))
     found = segmenter.predict(field.for_labelling(grey[rows - rows[0]]), slab)
-    classes = found.labels.cpu().numpy()
-    air: int | None
-    if field.wide_sample is False:
-        air = int(np.bincount(field.continued(classes)[0, ~field.mask]).argmax())
-    else:
-        air = find_air(classes, grey[[slab.start - rows[0]]], field, all_round=True)
+    air = air_all_round(found.labels.cpu().numpy(), grey[[slab.start - rows[0]]], field)
     return Done({"air": air}, [])
 
 
@@ -185,9 +183,9 @@ def _segment_slab(
 ) -> Done:  # fmt: skip
     """With `made`, the volume is reconstructed here, and only its preview is stored."""
     segmenter, slab = _segmenter(model, device.current()), volumes.slabs[index]
-    wanted = segmenter.reach(slab, volumes.shape[1])
-    first = int(wanted[0])
-    prepared = made.prepared(slice(first, int(wanted[-1]) + 1), slab) if made else None
+    reach = segmenter.reach(slab, volumes.shape[1])
+    first, wanted = int(reach[0]), field.nearest_slices(reach).clip(reach[0], reach[-1])
+    prepared = made.prepared(slice(first, int(reach[-1]) + 1), slab) if made else None
     stored = None if made else volumes.read_rows(t, wanted)
     targets = [*images, volumes] if made else images
 
@@ -199,7 +197,7 @@ def _segment_slab(
         if values[-1] != len(values) - 1 or values[0]:
             arrays[0] = xp.asarray(values)[arrays[0]]
         for array, value in zip(arrays, (corner or 0, _CERTAIN, 0), strict=False):
-            field.fill_corners(array, value)
+            field.fill_corners(array, value, slab.start)
         arrays += [] if box is None else [box[slab.start - first : slab.stop - first]]
         pyramids = (image.pyramid(array) for image, array in zip(targets, arrays, strict=True))
         levels = [[download(level) for level in pyramid] for pyramid in pyramids]

@@ -11,12 +11,13 @@ from tomo4d.io.files import digest
 from tomo4d.io.scanned import scanned_field
 from tomo4d.io.shapes import Shape
 from tomo4d.io.store import Image
+from tomo4d.io.volume_files.calibration import timing, voxel
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
 from tomo4d.kernels.meshing.geometry import Mesh
-from tomo4d.kernels.meshing.masks import mask_surface
+from tomo4d.kernels.meshing.masks import mask_surface, rounds_for
 from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.base import box
 from tomo4d.settings.mesh import MOST_TRIANGLES
@@ -46,8 +47,10 @@ def open_object(settings: SurfaceSettings) -> tuple[str, Callable[[], Shape], st
         value = run["classes"][class_index(run["classes"], settings.label, "--label")]["value"]
         field = scanned_field(run)
     elif settings.label.removeprefix("-").isdecimal():
-        volumes, units = open_volumes([settings.shape]), "micrometer" if size else None
-        frames, scale, origin = range(len(volumes)), (size or 1.0,) * 3, (0.0,) * 3
+        volumes = open_volumes([settings.shape])
+        sizes = np.broadcast_to(size, 3).tolist() if size else voxel(volumes).sizes_um
+        frames, units = timing(volumes).frames, "micrometer" if sizes else None
+        scale, origin = tuple(sizes or [1.0] * 3)[::-1], (0.0,) * 3
         value, field = int(settings.label), ScannedField(volumes[0].shape[1:])
     else:
         raise InputError(f"{path} has no class names. Give --label a label value.")
@@ -68,15 +71,18 @@ def _traced(
     origin: tuple[float, ...], at: tuple[float, ...] | None,
 ) -> Shape:  # fmt: skip
     """One object's outside, so its cavities are filled."""
-    (z, y, x), scanned = sides, field.mask
+    z, y, x = sides
 
     def planes() -> Iterator[np.ndarray]:
         for rows in batches(len(z), _SLICES):
             read = volume.read(slice(z.start + rows.start, z.start + rows.stop))
-            yield from ((read == value) & scanned)[:, y.start : y.stop, x.start : x.stop]
+            yield from ((read == value) & field.mask_in(z[rows]))[
+                :, y.start : y.stop, x.start : x.stop
+            ]
 
     try:
-        vertices, faces = mask_surface(planes(), (len(z), len(y), len(x)), most=MOST_TRIANGLES)
+        shape = len(z), len(y), len(x)
+        vertices, faces = mask_surface(planes(), shape, 1, rounds_for(scale), MOST_TRIANGLES)
     except TooManyTrianglesError:
         raise InputError(
             f"Label {value} traces to over {MOST_TRIANGLES:,} triangles. Give a --box around the object."

@@ -1,6 +1,6 @@
 """The smooth, closed surface of a mask, in which every object has the volume of its voxels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tomo4d.kernels.meshing.geometry import Mesh, area_vectors, unit
 from tomo4d.kernels.meshing.smoothing import inflate, smooth
 
 ROUNDS = 10
+_MOST_ELONGATION = 10
 _BEVEL = 1 / 64  # voxels from a cap to its rim; with none, the box's edges would have empty faces
 
 
@@ -44,6 +45,11 @@ def mask_surface(
         vertices[:, axis] = np.interp(vertices[:, axis], indices, voxels)
     inflate(mesh, unit(area_vectors(vertices, walls) * free), shells, volumes, 0.75 * step)
     return mesh
+
+
+def rounds_for(sides: Sequence[float], rounds: int = ROUNDS) -> int:
+    """Voxels with unequal sides leave wider terraces, which take more smoothing."""
+    return round(rounds * min(max(sides) / min(sides), _MOST_ELONGATION))
 
 
 def _any(triples: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ class Runs(NamedTuple):
         return self.with_ids(table.astype(np.int32, copy=False)[self.ids])
 
     def within(self, spans: np.ndarray, beyond: int) -> Runs:
-        """With the id `beyond` outside each row's start and stop, which are alike in every plane."""
+        """With the id `beyond` outside each row's start and stop. One plane's `spans` serve for all."""
         if (spans == (0, self.shape[2])).all():
             return self
         lengths, ids = np.empty((2, len(self.ids) + 2 * len(self.rows)), np.int32)

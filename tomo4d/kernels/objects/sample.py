@@ -78,6 +78,15 @@ def find_air(
     return air
 
 
+def air_all_round(classes: np.ndarray, grey: np.ndarray, field: ScannedField) -> int | None:
+    """The class of the air, if that is all there is beyond the field's circle."""
+    if field.wide_sample is not False:
+        return find_air(classes, grey, field, all_round=True)
+    air = int(np.bincount(field.continued(classes)[:, ~field.mask].ravel()).argmax())
+    alone = (classes[:, field.mask] == air).all()
+    return air if alone or air in _dark_classes(classes, grey, field)[1] else None
+
+
 def _dark_classes(
     classes: np.ndarray, grey: np.ndarray | None, field: ScannedField
 ) -> tuple[list[int], list[int]]:

@@ -56,13 +56,14 @@ class ShapeSums:
 
     def __init__(self, count: int, spacing: Spacing, field: ScannedField) -> None:
         self._surfaces, self._planes = Surfaces(np.arange(count + 1), spacing), 0
-        self._spacing, self._spans, self._inner = spacing, field.spans, field.inner_spans
+        self._spacing, self._field, self._inner = spacing, field, field.inner_spans
         self._at_rim = np.zeros(count + 1, bool)
         self._sums, self._stops = np.zeros((count + 1, 10)), np.zeros((count + 1, 3), int)
         self._starts = np.full_like(self._stops, np.iinfo(int).max)
 
     def add(self, slab: Runs) -> None:
-        self._surfaces.add(slab.within(self._spans, len(self._sums)))
+        spans = self._field.spans_in(range(self._planes, self._planes + slab.shape[0]))
+        self._surfaces.add(slab.within(spans, len(self._sums)))
         box = self._starts, self._stops
         _add_moments(*slab, self._planes, self._inner, self._sums, *box, self._at_rim)
         self._planes += slab.shape[0]
@@ -78,7 +79,8 @@ class ShapeSums:
         longest *= np.sign(np.take_along_axis(longest, abs(longest).argmax(axis=1)[:, None], 1))
         axes = np.sqrt(20 * variances[:, ::-1])
         areas, box = self._surfaces.areas[1:], (self._starts[1:], self._stops[1:])
-        cut = self._at_rim[1:] | (box[0][:, 0] == 0) | (box[1][:, 0] == self._planes)
+        z = self._field.scanned_slices(self._planes)
+        cut = self._at_rim[1:] | (box[0][:, 0] == z.start) | (box[1][:, 0] == z.stop)
         return Shapes(voxels.astype(np.int64), areas, centroids, axes, longest, *box, cut)
 
 

@@ -3,17 +3,13 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 
 # A voxel's sides (z, y, x), in units of the side of a cube of its volume. So counts stay volumes.
 Spacing = tuple[float, ...]
 CUBIC: Spacing = (1.0, 1.0, 1.0)
-_STEPS = np.array(list(np.ndindex(2, 2, 2)))[1:]  # the 13 directions, without their signs
-# The share of the sphere that is nearest to an axis, a face's diagonal and a cube's diagonal.
-_CUBIC_SHARES = np.array([0.0915558, 0.0739613, 0.0703913])
-_NORMALS = 2000
+_STEPS = np.array([step for step in np.ndindex(3, 3, 3) if step != (1, 1, 1)]) - 1
 
 
 def cube_side(sides: Sequence[float]) -> float:
@@ -30,25 +26,11 @@ def crossing_areas(spacing: Spacing) -> np.ndarray:
     """The area for one change of label between neighbours, by their steps along z, y and x.
 
     By Crofton's formula, an area is twice the crossings of lines of unit density, averaged over
-    their directions.
+    their directions. Of the 13 through the grid, each has the share of the sphere that is nearest it.
     """
-    shares = _CUBIC_SHARES[_STEPS.sum(axis=1) - 1] if spacing == CUBIC else _fitted_shares(spacing)
-    return np.append(0, 2 * shares / np.linalg.norm(_STEPS * spacing, axis=1)).reshape(2, 2, 2)
+    from scipy.spatial import SphericalVoronoi
 
-
-def _fitted_shares(spacing: Spacing) -> np.ndarray:
-    """Those that give planes of every orientation the least error, and a sphere none.
-
-    Unequal voxels crowd the directions together, and the nearest shares of the sphere would then
-    make some planes a fifth too small.
-    """
-    from scipy.optimize import nnls
-
-    heights = (np.arange(_NORMALS) + 0.5) / _NORMALS
-    turns, widths = np.arange(_NORMALS) * np.pi * (3 - 5**0.5), np.sqrt(1 - heights**2)
-    normals = np.stack([heights, widths * np.cos(turns), widths * np.sin(turns)], axis=1)
-    steps = _STEPS * spacing / np.linalg.norm(_STEPS * spacing, axis=1, keepdims=True)
-    mirrors = [(1, *signs) for signs in product((1, -1), repeat=2)]
-    crossed = np.mean([2 * abs(normals @ (steps * mirror).T) for mirror in mirrors], axis=0)
-    weights = nnls(crossed, np.ones(_NORMALS))[0]
-    return weights / weights.sum() / 2 ** (_STEPS.sum(axis=1) - 1)
+    lengths, areas = np.linalg.norm(_STEPS * spacing, axis=1), np.zeros((2, 2, 2))
+    one_way = SphericalVoronoi(_STEPS * spacing / lengths[:, None]).calculate_areas()
+    areas[*abs(_STEPS).T] = one_way / np.pi / lengths
+    return areas

@@ -1,9 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 import scipy.io
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
 import tomo4d
+from tests.emulated_gpu import emulate
 from tests.scans import DATA, needs_data
 from tomo4d.kernels.corrections.broad_stripes import remove_broad_stripes
 from tomo4d.kernels.corrections.field_of_view import extend
@@ -63,7 +66,7 @@ def test_broad_stripes_go_and_clean_data_stays(sample, turn):
     assert rings(corrected(striped, angles) - clean, angles) < 0.7 * rings(striped - clean, angles)
 
 
-@pytest.mark.parametrize("center_error", [-8, -3, 1])
+@pytest.mark.parametrize("center_error", [-8, -3, -2, 1, 1.5])
 def test_a_wrong_centre_is_not_taken_for_stripes(center_error):
     clean = noisy(sinogram(TUBES, HALF_TURN, COLUMNS, CENTER))
     assert np.array_equal(corrected(clean, HALF_TURN, CENTER + center_error), clean)
@@ -90,6 +93,16 @@ def test_any_angles_and_centre_are_harmless(seed):
     clean = noisy(sinogram(discs(128, 0.7), angles, 128, center))
     assert abs(corrected(clean, angles, center) - clean).max() < 0.02
     assert not corrected(0 * clean, angles, center).any()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_the_gpu_code_gives_the_same(monkeypatch):
+    striped = noisy(sinogram(TUBES, HALF_TURN, COLUMNS, CENTER))
+    striped[1:, :, 150:170] += 0.05
+    expected = corrected(striped, HALF_TURN)
+    assert abs(expected - striped).max() > 0.02
+    found = corrected(emulate(monkeypatch).asarray(striped), HALF_TURN).get()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @needs_data

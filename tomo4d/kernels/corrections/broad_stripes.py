@@ -11,7 +11,7 @@ from tomo4d.kernels.angles import missing_wedge
 from tomo4d.kernels.arrays import Array, namespace, run_threaded, to_host
 from tomo4d.kernels.corrections import opposed_columns, ring_fit
 
-_FEWEST_BINS, _MOST_BINS = 12, 72  # on each side of the axis
+_FEWEST_BINS, _MOST_BINS = 16, 72  # on each side of the axis
 _FEWEST_DIRECTIONS = 24
 _VIEWS, _MOST_AVERAGED = 64, 5  # for the coarse slice
 _EVIDENCE = 6.0  # Removal begins here, and is complete at twice as much.

@@ -61,13 +61,14 @@ def compare(profiles: np.ndarray, full_turn: bool) -> list[Mismatch]:
     slices, _, count = profiles.shape
     if full_turn:
         direct, mirrored = profiles[:, 0::2], profiles[:, 1::2, ::-1]
-        view = (direct - mirrored) / 2
+        view, aligned = (direct - mirrored) / 2, _aligned(direct, -mirrored)
         each, inexact = _unshifted(direct + mirrored, view)
         inexact = inexact.mean(axis=1, keepdims=True)
         step = each.mean(axis=1, keepdims=True)
         trials = (each - step)[:, None] / np.sqrt(_TRIALS - 1)
     else:
-        view = (profiles[:, -2:-1] + profiles[:, -1:, ::-1]) / 2
+        first, last = profiles[:, -2:-1], profiles[:, -1:, ::-1]
+        view, aligned = (first + last) / 2, _aligned(first, last)
         each = profiles[:, :-2].reshape(slices, len(_SPREADS), -1, count)
         step, inexact = _unshifted(each[:, :, 0] + each[:, :, 1, ::-1], view)
         trials = each[:, :, 2:]
@@ -90,7 +91,7 @@ def compare(profiles: np.ndarray, full_turn: bool) -> list[Mismatch]:
     for k in reversed(range(len(passes) - 1)):
         hidden = np.minimum(_FINER * strength[:, k + 1], power[:, k].mean(axis=1, keepdims=True))
         strength[:, k] = np.maximum(strength[:, k], hidden)
-    return list(map(Mismatch, odd.sum(axis=1), chance, strength, evidence, strict=True))
+    return list(map(Mismatch, odd.sum(axis=1), chance, strength, evidence * aligned, strict=True))
 
 
 def covariance(variances: np.ndarray) -> np.ndarray:
@@ -98,6 +99,14 @@ def covariance(variances: np.ndarray) -> np.ndarray:
     shapes = _scales(variances.shape[1])[2] * np.sqrt(variances, dtype=np.float32)[:, None]
     factor = np.concatenate(shapes, axis=1)
     return (factor @ factor.T).astype(float)
+
+
+def _aligned(direct: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    """Whether the views fit nearly best where they are. A larger shift would pass for stripes."""
+    a, b = np.diff(direct), np.diff(mirrored)
+    lags = np.arange(-(reach := a.shape[2] // 4), reach + 1)
+    misfits = np.array([np.square(a - np.roll(b, lag, axis=2)).sum(axis=(1, 2)) for lag in lags])
+    return misfits[reach] < 1.5 * misfits[abs(lags) > 1].min(axis=0)
 
 
 def _unshifted(step: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

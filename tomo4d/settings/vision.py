@@ -124,6 +124,7 @@ class Simulate(Settings):
     count: int = _count(200)
     width: int = _width(320)
     seed: int = Field(0, ge=0, description="Another seed gives other scenes.")
+    overwrite: bool = Field(False, description="Replace an earlier simulation in the folder.")
 
 
 class WithModel(Settings):

@@ -74,7 +74,8 @@ def _run(
         out = Path(settings.out or stack.enter_context(TemporaryDirectory(prefix="tomo4d-")))
         workspace = Workspace(out)
         found.refuse_inside(out)
-        manifest.check_job(out, workspace.manifest(), job)
+        if not settings.overwrite:  # With it, `finish` clears the other job's results away.
+            manifest.check_job(out, workspace.manifest(), job)
         check_free_space(_needs(task, found), out, Path(settings.scratch or out))
         runner = stack.enter_context(locked_runner(workspace, settings))
         record = manifest.common(job, settings, [])

@@ -25,7 +25,17 @@ if TYPE_CHECKING:
     from tomo4d.tasks.vision.school import School
 
 Row = dict[str, Any]  # of scores: `method`, and the task's own columns
-_NOT_RESULTS = {"data", "inputs", "out", "device", "engine", "cluster", "site", "scratch"}
+_NOT_RESULTS = {
+    "data",
+    "inputs",
+    "out",
+    "device",
+    "engine",
+    "cluster",
+    "site",
+    "scratch",
+    "overwrite",
+}
 _PATHS = {"model", "encoder", "depth_model", "pretrained", "camera", "marks", "depth", "questions"}
 _PIXEL_BYTES = 32  # of a view with its targets, plain or encoded
 _loaded: dict[tuple[str, str], Any] = {}

@@ -116,7 +116,9 @@ def guided():
         pores = [Ellipse(*RANDOM.uniform(-reach, reach, 2), 9, 9, -1 / size) for _ in range(20)]
         measured = sinogram(shapes + pores, angles, size) + RANDOM.normal(0, 0.01, (24, 45, size))
         views = Views(measured.astype(np.float32), angles, (size - 1) / 2)
-        method = Method("guided", size, wanted, smoothing=Smoothing.measured(views.sinograms, 1))
+        method = Method(
+            "guided", size, wanted, smoothing=Smoothing.measured(views.sinograms, views.angles, 1)
+        )
         seconds = best_time(lambda m=method, v=views: m(v, [guide]), 1) / 16
         report(f"guided, {size} × 45, {name}", f"{seconds * 1e3:.0f} ms a slice")
 

@@ -56,7 +56,7 @@ def test_a_part_is_solved_alone_only_if_nothing_else_changed(shapes, offset, alo
 @pytest.mark.parametrize("changes", [[INSIDE], [INSIDE, OUTSIDE]])
 def test_a_box_is_as_accurate_as_the_whole_slice(changes):
     measured, guide = views(BODY + changes), np.stack([picture(BODY, SIZE)] * 4).astype("f4")
-    untouched, smoothing = guide.copy(), Smoothing.measured(measured.sinograms, 1)
+    untouched, smoothing = guide.copy(), Smoothing.measured(measured.sinograms, measured.angles, 1)
     box, whole = (
         Method("guided", SIZE, wanted, smoothing=smoothing)(measured, [guide])
         for wanted in (BOX, WHOLE)
@@ -72,7 +72,9 @@ def test_a_box_is_as_accurate_as_the_whole_slice(changes):
 def test_a_box_around_a_small_sample_needs_no_guide():
     shapes = [Ellipse(26, 25, 17, 12, 0.03), INSIDE]
     measured, expected = views(shapes), picture(shapes, SIZE)[BOX]
-    found = Method("tv", SIZE, BOX, smoothing=Smoothing.measured(measured.sinograms, 1))(measured)
+    found = Method(
+        "tv", SIZE, BOX, smoothing=Smoothing.measured(measured.sinograms, measured.angles, 1)
+    )(measured)
     assert np.std(found - expected) < 0.04 * 0.03
     assert found.mean() == pytest.approx(expected.mean(), rel=0.01)
 
@@ -85,7 +87,9 @@ def tv_error(shapes, size, box):
     """In a field of `size`, as a share of the sample's grey level."""
     noise = np.random.default_rng(0).normal(0, 0.01, (4, len(ANGLES), size))
     measured = Views((sinogram(shapes, ANGLES, size) + noise).astype("f4"), ANGLES, (size - 1) / 2)
-    found = Method("tv", size, WHOLE, smoothing=Smoothing.measured(measured.sinograms, 2))(measured)
+    found = Method(
+        "tv", size, WHOLE, smoothing=Smoothing.measured(measured.sinograms, measured.angles, 2)
+    )(measured)
     return np.sqrt(np.square(found - picture(shapes, size))[:, *box].mean()) / shapes[0].value
 
 
@@ -101,7 +105,9 @@ def test_a_wide_field_costs_a_small_sample_nothing(around):
 def test_what_lies_faintly_around_a_small_sample_is_kept():
     shapes = [*small_sample(48, 20, 10), Ellipse(-45, -20, 12, 12, 0.002)]
     measured = views(shapes)
-    found = Method("tv", SIZE, WHOLE, smoothing=Smoothing.measured(measured.sinograms, 1))(measured)
+    found = Method(
+        "tv", SIZE, WHOLE, smoothing=Smoothing.measured(measured.sinograms, measured.angles, 1)
+    )(measured)
     assert found[:, 94:107, 29:42].mean() == pytest.approx(0.002, rel=0.15)
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from tomo4d.kernels.noise import slice_noise
+
 _SAMPLE = 1 << 20
 BLURS = (0.0, 0.7, 1.5)
 DISTINCT = 5.0  # standard deviations between two classes' grey levels
@@ -47,7 +49,7 @@ def label_by_level(
     for blur in BLURS:  # No more than the noise needs, since it erases thin parts.
         slices = smoothed(volume, blur)
         levels = class_levels(slices[flat], classes)
-        if np.diff(levels).min() > DISTINCT * noise_level(slices) * (1 + 2 * blur):
+        if np.diff(levels).min() > DISTINCT * slice_noise(slices) * (1 + 2 * blur):
             break
     return nearest_level(slices, levels, blur)
 

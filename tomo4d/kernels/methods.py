@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from tomo4d.kernels.part import Part
 from tomo4d.kernels.projector import WHOLE, Projector, projector_for
 from tomo4d.kernels.variation import Smoothing
 
-_STRENGTHS = (2.4, 1.2, 0.6, 0.3, 0.15)
+_USUAL_STRENGTH, _MOST_DOUBLINGS = 1.2, 5
+_CLEAR_GAIN = 0.99  # of the error, for a strength to be doubled or halved once more
 _WITHHELD_EVERY = 5
 _DENSE = 0.5  # projections per column
 _LEAST_BLUR = 0.5  # columns
@@ -167,9 +168,8 @@ def misfit(method: Method, views: Views, slices: Array) -> tuple[float, float] |
     """What the slices leave unexplained, and what noise would, over the projections' RMS."""
     residual = method.projector(views).project(slices) - views.sinograms
     error, size = (float((part * part).mean()) ** 0.5 for part in (residual, views.sinograms))
-    # The median is slow, and a few projections tell the noise.
-    some = views.sinograms[:, :: max(len(views.angles) // 16, 1)]
-    return (error / size, Smoothing.measured(some, 0).noise / size) if size else None
+    noise = Smoothing.measured(views.sinograms, views.angles, 0).noise
+    return (error / size, noise / size) if size else None
 
 
 def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -> float:
@@ -189,10 +189,27 @@ def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -
 
 def choose_smoothing(method: Method, views: Views, strength: float | None = None) -> Smoothing:
     """The noise, and the strength with the least `withheld_error`."""
-    best, least = Smoothing.measured(views.sinograms, strength or _STRENGTHS[0]), np.inf
-    for candidate in [] if strength else [best._replace(strength=s) for s in _STRENGTHS]:
-        error = withheld_error(replace(method, name="tv", smoothing=candidate), views)
-        if error >= least:
-            break
-        best, least = candidate, error
-    return best
+    usual = Smoothing.measured(views.sinograms, views.angles, strength or _USUAL_STRENGTH)
+    if strength:
+        return usual
+
+    def doubled(times: float) -> Smoothing:
+        # Where even little smoothing is too much, texture has passed for noise. Nothing else tells
+        # them apart in a few projections of a sample that is wider than the field.
+        return usual._replace(
+            strength=usual.strength * 2 ** max(times, -1),
+            noise=usual.noise * 2 ** min(times + 1, 0),
+        )
+
+    @cache
+    def error(times: int) -> float:
+        return withheld_error(replace(method, name="tv", smoothing=doubled(times)), views)
+
+    best, way = 0, 1 if error(1) < error(0) else -1
+    while abs(best) < _MOST_DOUBLINGS and error(best + way) < _CLEAR_GAIN * error(best):
+        best += way
+    # The lowest point of the parabola through the best and its neighbours.
+    less, here, more = (error(best + step) for step in (-1, 0, 1))
+    if (bend := less + more - 2 * here) <= 0:
+        return doubled(best)
+    return doubled(best + float(np.clip((less - more) / (2 * bend), -1, 1)))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.fft
 
 from tomo4d.kernels.arrays import Array, namespace
-from tomo4d.kernels.detector import noise_level
+from tomo4d.kernels.noise import projection_noise
 from tomo4d.kernels.projector import projector_for
 from tomo4d.kernels.pyramid import halve
 
@@ -86,16 +86,16 @@ def match_projections(
         if abs(change).max() < 0.01:
             break
     z, y, x = np.where(abs(shift - shift.round()) < _NEGLIGIBLE, shift.round(), shift.round(2)) + 0
-    correlation = _correlation(measured[seen], model[seen])
+    correlation = _correlation(measured[seen], model[seen], angles)
     return Match((float(z), float(y), float(x)), round(correlation, 3))
 
 
-def _correlation(measured: np.ndarray, model: np.ndarray) -> float:
+def _correlation(measured: np.ndarray, model: np.ndarray, angles: np.ndarray) -> float:
     """Of the edges, at the finest scale at which noise does not rule them.
 
     The more columns a sample spans, the less it changes from one to the next, while the noise stays.
     """
-    noise = 4 * noise_level(measured) ** 2  # An edge sums four pixels.
+    noise = 4 * projection_noise(measured, angles) ** 2  # An edge sums four pixels.
     while measured.shape[2] >= 2 * _FEWEST_COLUMNS:
         if noise < _NOISE_SHARE * np.square(_edges(measured)).mean():
             break

@@ -1,9 +1,10 @@
 """Total-variation reconstruction, alone or guided by reference volumes.
 
-It minimises  ½‖project(x) − sinograms‖² + Σ limit·|∇x| + Σ pull·|x − guide|  by the primal-dual
-method of Chambolle and Pock. Every few iterations both weights are lowered where the volume has an
-edge or has left the guide. So what did not change keeps the guide's detail, and what did is left to
-the projections; a guide that is wrong everywhere ends with no pull at all.
+It minimises  ½‖project(x) − sinograms‖² + Σ limit·|∇x − trust·∇guide| + Σ pull·|x − guide|  by the
+primal-dual method of Chambolle and Pock, and sets the three weights anew every few iterations.
+`limit` is lowered at edges, and `pull` where the volume has left the guide. `trust` is 1 while the
+volume keeps the guide's texture, which is then not smoothed at all, and falls to 0 where the
+projections wear that texture away. A guide that is wrong everywhere ends with no say.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.kernels.arrays import Array, batches, namespace, on_gpu
-from tomo4d.kernels.detector import blurred, fft_of, filtered, noise_level, padded_length
+from tomo4d.kernels.detector import blurred, fft_of, filtered, padded_length
+from tomo4d.kernels.noise import projection_noise
 from tomo4d.kernels.part import Part
 from tomo4d.kernels.projector import WHOLE, Projector
 from tomo4d.kernels.pyramid import halve
@@ -23,7 +25,9 @@ HALO = 4  # slices on each side of a slab; further ones barely change it
 
 # Weights are in units of the backprojected noise, and grey levels in units of a voxel's noise.
 _PULL, _FIRST_PULL = 3.0, 0.04
-_EDGE, _CHANGE = 6.0, 0.05
+_EDGE, _CHANGE, _FLAT = 12.0, 0.1, 0.02
+_LOST, _KEPT = 0.83, 0.94  # shares of the guide's local contrast, for no trust and for full trust
+_GUIDED_STRENGTH = 0.6  # of the strength without a guide, which leaves more to be smoothed
 _REWEIGH_EVERY = 5
 _STRETCH = 3.5  # voxels; a shorter one follows the noise
 _WHOLE_ITERATIONS = 10  # With five, changes outside a part cost it up to 2 dB; with ten, nothing.
@@ -39,10 +43,11 @@ class Smoothing(NamedTuple):
     strength: float
 
     @classmethod
-    def measured(cls, sinograms: Array, strength: float) -> Smoothing:
+    def measured(cls, sinograms: Array, angles: np.ndarray, strength: float) -> Smoothing:
         xp = namespace(sinograms)
         thickest = float(xp.quantile(abs(sinograms), 0.99)) or 1.0
-        return cls(max(noise_level(sinograms), _QUIETEST * thickest), thickest, strength)
+        noise = max(projection_noise(sinograms, angles), _QUIETEST * thickest)
+        return cls(noise, thickest, strength)
 
 
 def total_variation(
@@ -92,7 +97,7 @@ def _iterate(
     """`width` is about the sample's, of which `volume` may be a part."""
     xp, root = projector.xp, sinograms.shape[1] ** 0.5
     weight, grain = smoothing.noise * root, smoothing.noise / root
-    most = smoothing.strength * weight
+    most = smoothing.strength * weight * (_GUIDED_STRENGTH if guides else 1)
     # Dense scans start close to the answer, and short steps keep that start's sharp edges.
     stride = (_GUIDED_STRIDE if guides else _STRIDE) * min((width / 8) ** 0.5 / root, 1)
     step = stride * smoothing.thickest / width / max(most, weight)
@@ -101,17 +106,20 @@ def _iterate(
     fft, padded, spans = fft_of(xp), 2 * (len(gains) - 1), xp.asarray(spans, xp.int64)
 
     ahead, flux, misfit = volume, xp.zeros((3, *volume.shape), xp.float32), 0
-    limit = _edge_weights(volume, most, grain) if guides else xp.full_like(volume, most)
+    limit = xp.full_like(volume, most)
     pull = xp.full_like(volume, _FIRST_PULL * weight * bool(guides))
-    guide = xp.ascontiguousarray(guides[0]) if guides else pull
+    guide, trust = (xp.ascontiguousarray(guides[0]), pull.copy()) if guides else (pull, pull)
+    if guides:
+        _reweigh(volume, guide, trust, limit, most, grain)
     for iteration in iterations:
         if iteration and iteration % _REWEIGH_EVERY == 0:
-            limit = _edge_weights(volume, most, grain)
             if guides:
+                del pull
                 guide, pull = _nearest(volume, guides, _PULL * weight, grain)
+            _reweigh(volume, guide if guides else None, trust, limit, most, grain)
         residual = projector.project(ahead) - sinograms
         misfit = (misfit + gains * fft.rfft(residual, padded)) / (1 + gains)
-        ascend(flux, ahead, limit, flux_step)
+        ascend(flux, ahead, guide, trust, limit, flux_step)
         del ahead
         ahead = projector.backproject(fft.irfft(misfit, padded)[..., : projector.columns])
         descend(volume, ahead, flux, guide, pull, spans, step)
@@ -175,19 +183,37 @@ def _whitening(projector: Projector) -> Array:
     return gains / max(float(xp.linalg.norm(probe)) / 1.5, 1)
 
 
-def _edge_weights(volume: Array, most: float, grain: float) -> Array:
-    """Smoothing costs edges their contrast, so there is less of it where they are."""
-    xp = namespace(volume)
-    weights = xp.empty_like(volume)
+def _reweigh(
+    volume: Array, guide: Array | None, trust: Array, limit: Array, most: float, grain: float
+) -> None:
+    """Set `trust` and `limit`. Smoothing costs edges their contrast, so there is less where they are."""
+    xp, flat = namespace(volume), np.float32(9 * (_FLAT * grain) ** 2)
     for z in _cached_parts(volume):
-        part = volume[z]
-        later = volume[z.start + 1 : z.stop + 1]
-        squares = xp.zeros_like(part)
-        squares[: len(later)] = xp.square(later - part[: len(later)])
-        squares[:, :-1] += xp.square(part[:, 1:] - part[:, :-1])
-        squares[..., :-1] += xp.square(part[..., 1:] - part[..., :-1])
-        weights[z] = most * _EDGE * grain / (_EDGE * grain + xp.sqrt(squares))
-    return weights
+        steps = _steps(volume, z)
+        if guide is not None:
+            own = _steps(guide, z)
+            kept = _summed_in_plane((steps * own).sum(axis=0)) + flat
+            kept /= _summed_in_plane((own * own).sum(axis=0)) + flat
+            trust[z] = ((kept - _LOST) / (_KEPT - _LOST)).clip(0, 1)
+            steps -= trust[z] * own
+        limit[z] = most * _EDGE * grain / (_EDGE * grain + xp.sqrt((steps * steps).sum(axis=0)))
+
+
+def _steps(volume: Array, z: slice) -> Array:
+    """The forward differences of these slices along z, y and x."""
+    xp, part, later = namespace(volume), volume[z], volume[z.start + 1 : z.stop + 1]
+    steps = xp.zeros((3, *part.shape), xp.float32)
+    xp.subtract(later, part[: len(later)], out=steps[0, : len(later)])
+    xp.subtract(part[:, 1:], part[:, :-1], out=steps[1, :, :-1])
+    xp.subtract(part[..., 1:], part[..., :-1], out=steps[2, ..., :-1])
+    return steps
+
+
+def _summed_in_plane(values: Array) -> Array:
+    """Over 3×3 pixels, in place."""
+    values[:, 1:-1] += values[:, :-2] + values[:, 2:]
+    values[..., 1:-1] += values[..., :-2] + values[..., 2:]
+    return values
 
 
 def _nearest(
@@ -213,9 +239,7 @@ def _local_change(volume: Array, guide: Array) -> Array:
     for z in _cached_parts(volume):
         around = np.arange(z.start - 1, z.stop + 1).clip(0, len(volume) - 1)
         part = difference[xp.asarray(around)]
-        part = part[:-2] + part[1:-1] + part[2:]
-        part[:, 1:-1] += part[:, :-2] + part[:, 2:]
-        part[..., 1:-1] += part[..., :-2] + part[..., 2:]
+        part = _summed_in_plane(part[:-2] + part[1:-1] + part[2:])
         change[z] = xp.square(part * np.float32(1 / 27))
     return change
 

@@ -1,15 +1,15 @@
 // One thread for each voxel. variation_steps.py says what the two steps do.
 
 KERNEL ascend(int64 count, int64 depth, int64 height, int64 width, float* flux, const float* ahead,
-              const float* limit, float step) {
+              const float* guide, const float* trust, const float* limit, float step) {
     THREAD(at, count);
     const int64 plane = height * width;
-    const float here = ahead[at];
-    const float a = flux[at] + (at / plane < depth - 1 ? step * (ahead[at + plane] - here) : 0.f);
-    const float b = flux[count + at]
-        + (at % plane / width < height - 1 ? step * (ahead[at + width] - here) : 0.f);
-    const float c = flux[2 * count + at]
-        + (at % width < width - 1 ? step * (ahead[at + 1] - here) : 0.f);
+    const auto rise = [&](int64 by) {
+        return step * (ahead[at + by] - ahead[at] - trust[at] * (guide[at + by] - guide[at]));
+    };
+    const float a = flux[at] + (at / plane < depth - 1 ? rise(plane) : 0.f);
+    const float b = flux[count + at] + (at % plane / width < height - 1 ? rise(width) : 0.f);
+    const float c = flux[2 * count + at] + (at % width < width - 1 ? rise(1) : 0.f);
     const float cut = limit[at] / fmaxf(sqrtf(a * a + b * b + c * c), limit[at]);
     flux[at] = a * cut;
     flux[count + at] = b * cut;

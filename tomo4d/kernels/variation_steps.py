@@ -10,14 +10,15 @@ from tomo4d.kernels import cuda
 from tomo4d.kernels.arrays import Array, batches, compiled, on_gpu, run_threaded, thread_count
 
 
-def ascend(flux: Array, ahead: Array, limit: Array, step: float) -> None:
-    """Add `step` times the gradient of `ahead` to `flux`, and cut its length to `limit`."""
+def ascend(
+    flux: Array, ahead: Array, guide: Array, trust: Array, limit: Array, step: float
+) -> None:
+    """Add `step` times ∇`ahead` − `trust` · ∇`guide` to `flux`, and cut its length to `limit`."""
+    arrays = flux, ahead, guide, trust, limit
     if on_gpu(flux):
-        cuda.launch(__file__, "ascend", ahead.size, *ahead.shape, flux, ahead, limit, step)
+        cuda.launch(__file__, "ascend", ahead.size, *ahead.shape, *arrays, step)
         return
-    run_threaded(
-        lambda z: _ascend(z.start, z.stop, flux, ahead, limit, np.float32(step)), _shares(ahead)
-    )
+    run_threaded(lambda z: _ascend(z.start, z.stop, *arrays, np.float32(step)), _shares(ahead))
 
 
 def descend(
@@ -40,22 +41,28 @@ def _shares(volume: np.ndarray) -> list[slice]:
 
 @compiled
 def _ascend(
-    first: int, stop: int, flux: np.ndarray, ahead: np.ndarray, limit: np.ndarray, step: float
-) -> None:
+    first: int, stop: int, flux: np.ndarray, ahead: np.ndarray, guide: np.ndarray,
+    trust: np.ndarray, limit: np.ndarray, step: float,
+) -> None:  # fmt: skip
     depth, height, width = ahead.shape
-    beside = np.empty(width, np.float32)
+    across = np.zeros(width, np.float32)
     for z in range(first, stop):
         for y in range(height):
-            here, limits = ahead[z, y], limit[z, y]
-            behind, below = ahead[min(z + 1, depth - 1), y], ahead[z, min(y + 1, height - 1)]
+            later, lower = min(z + 1, depth - 1), min(y + 1, height - 1)
+            here, behind, below = ahead[z, y], ahead[later, y], ahead[z, lower]
+            guides, guides_behind, guides_below = guide[z, y], guide[later, y], guide[z, lower]
             along_z, along_y, along_x = flux[0, z, y], flux[1, z, y], flux[2, z, y]
+            trusts, limits = trust[z, y], limit[z, y]
             for x in range(width - 1):
-                beside[x] = here[x + 1]
-            beside[-1] = here[-1]
+                across[x] = here[x + 1] - here[x] - trusts[x] * (guides[x + 1] - guides[x])
             for x in range(width):
-                a = along_z[x] + step * (behind[x] - here[x])
-                b = along_y[x] + step * (below[x] - here[x])
-                c = along_x[x] + step * (beside[x] - here[x])
+                a = behind[x] - here[x] - trusts[x] * (guides_behind[x] - guides[x])
+                b = below[x] - here[x] - trusts[x] * (guides_below[x] - guides[x])
+                a, b, c = (
+                    along_z[x] + step * a,
+                    along_y[x] + step * b,
+                    along_x[x] + step * across[x],
+                )
                 cut = limits[x] / max(np.sqrt(a * a + b * b + c * c), limits[x])
                 along_z[x], along_y[x], along_x[x] = a * cut, b * cut, c * cut
 

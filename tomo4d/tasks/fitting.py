@@ -25,11 +25,10 @@ from tomo4d.tasks.recipe import Guide, Recipe, recipe, recipe_key, upsampler_pat
 from tomo4d.tasks.reconstruct import memory_per_block
 from tomo4d.tasks.run import Progress, Run
 
-VERSION = 2
+VERSION = 3
 _TRIED_ROWS, _MATCHED_ROWS, _TAUGHT_ROWS = 16, 32, 32
 _MOST_ROWS_MOVED = 64
 _SURE_MATCH = 0.9
-_CLEAR_HELP = 0.9  # of the error without a guide; a useless one comes out just either side of 1
 _HEADROOM = 6  # times the largest value in a few slices
 
 
@@ -130,7 +129,7 @@ def _align(made: Recipe, references: Image) -> Done:
 
 
 def _helps(made: Recipe, guide: Guide) -> bool:
-    """Whether withheld projections are predicted clearly better with the guide than without."""
+    """Whether withheld projections are predicted better with the guide than without."""
     rows, corrected = made.middle_views(_TRIED_ROWS)
     # Of whole slices, since a guide would otherwise stop early around a box, and tv would not.
     placed, plain = guide.read(rows), replace(made.method, box=WHOLE)
@@ -139,7 +138,7 @@ def _helps(made: Recipe, guide: Guide) -> bool:
     def compare(xp: ModuleType) -> bool:
         views = corrected(xp)
         alone = withheld_error(plain, views)
-        return withheld_error(guided, views, [placed(xp)]) <= _CLEAR_HELP * alone
+        return withheld_error(guided, views, [placed(xp)]) < alone
 
     return device.compute(compare)
 

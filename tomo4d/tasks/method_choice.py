@@ -7,7 +7,7 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.kernels.methods import SMOOTHING_METHODS
 from tomo4d.kernels.upsample import UDNN_WINDOW
-from tomo4d.settings.tomography import ReconstructSettings, RunSettings
+from tomo4d.settings.tomography import ReconstructSettings
 from tomo4d.tasks.plan import Plan
 
 _SPARSE = 0.5  # projections per column, at and below which plain FBP can be bettered
@@ -27,8 +27,7 @@ def with_method[SomeSettings: ReconstructSettings](
     if method == "auto" and not interpolates and plan.references:
         method = "guided"
     elif method == "auto":
-        labelling = isinstance(settings, RunSettings) or settings.smoothing
-        method = "tv" if labelling and _sparse(plan) and not interpolates else "fbp"
+        method = "tv" if _sparse(plan) and not interpolates else "fbp"
     if method == "guided" and not plan.references:
         raise InputError("--method guided needs --reference SCAN. Without one, use --method tv.")
     if method.startswith("tomopy:") and not find_spec("tomopy"):

@@ -51,7 +51,8 @@ def test_pixels_without_a_logarithm_are_mended_and_counted(tmp_path, clean):
     assert np.array_equal(
         volume[0, ::2], rebuilt(write_exchange(tmp_path / "c.h5"), center=63.5)[0, ::2]
     )
-    assert manifest(tmp_path / "s.out")["repaired"] == {"blank": 0, "dead": 182, "zingers": 1}
+    repaired = manifest(tmp_path / "s.out")["repaired"]
+    assert repaired == {"blank": 0, "dead": 182, "saturated": 1, "zingers": 0}
 
 
 def test_zingers_and_a_dropped_frame_are_removed(tmp_path):

@@ -13,7 +13,6 @@ from tests.scans import (
     counts,
     error,
     inner_mean,
-    level,
     manifest,
     rebuilt,
     truth,
@@ -34,34 +33,43 @@ def warnings(scan, **settings):
 
 
 @pytest.mark.parametrize(
-    ("lost", "named"), [(slice(120, 180), "time point 2"), (slice(90, 150), "time points 1, 2")]
+    ("lost", "named", "others"),
+    [(slice(120, 180), "time point 2", "0:2"), (slice(90, 150), "time points 1, 2", "3:5")],
 )
-def test_a_lost_beam_is_named_and_does_not_move_the_centre(tmp_path, lost, named):
+def test_a_lost_beam_is_refused_and_does_not_move_the_centre(tmp_path, lost, named, others):
     beam = np.ones(300)
     beam[lost] = 0
-    assert named in warnings(
-        write_nxtomo(tmp_path / "s.nxs", counts(TURNS, center=66.25, beam=beam, seed=0), TURNS)
-    )
-    assert manifest(tmp_path / "s.out")["center"] == pytest.approx([66.25] * 5, abs=0.1)
+    scan = write_nxtomo(tmp_path / "s.nxs", counts(TURNS, center=66.25, beam=beam, seed=0), TURNS)
+    with pytest.raises(tomo4d.InputError, match=f"beam was off .* {named} .* --frames {others}"):
+        rebuilt(scan)
+    assert not warnings(scan, frames=others)
+    assert manifest(tmp_path / "s.out")["center"] == pytest.approx([66.25] * 2, abs=0.1)
 
 
 def test_a_stalled_stage(tmp_path):
     images = counts(np.minimum(TURNS, 500), shapes=[Ellipse(20, 5, 25, 20, 0.01)], seed=0)
-    assert "jumps" in warnings(write_nxtomo(tmp_path / "s.nxs", images, TURNS))
+    with pytest.raises(tomo4d.InputError, match=r"stalled in time points 2, 3, 4.* --frames 0:2"):
+        rebuilt(write_nxtomo(tmp_path / "s.nxs", images, TURNS))
 
 
 def test_a_log_that_restarts_while_the_stage_keeps_turning(tmp_path):
-    assert "mirrored" in warnings(
-        write_nxtomo(tmp_path / "a.nxs", counts(TURNS, seed=0), TURNS % 180)
-    )
+    with pytest.raises(tomo4d.InputError, match="kept turning"):
+        rebuilt(write_nxtomo(tmp_path / "a.nxs", counts(TURNS, seed=0), TURNS % 180))
     assert not warnings(write_nxtomo(tmp_path / "b.nxs", counts(TURNS % 180, seed=0), TURNS % 180))
 
 
-def test_saturated_flats_and_an_opaque_sample(tmp_path):
-    assert "saturated" in warnings(write_exchange(tmp_path / "a.h5", flats=level(65535, counts())))
-    assert "no counts" in warnings(
-        write_exchange(tmp_path / "b.h5", counts(shapes=discs(128, 0.8, 0.15), seed=0))
-    )
+def test_an_opaque_sample(tmp_path):
+    with pytest.raises(tomo4d.InputError, match="no counts"):
+        rebuilt(write_exchange(tmp_path / "b.h5", counts(shapes=discs(128, 0.8, 0.15), seed=0)))
+
+
+def test_a_centre_that_cannot_be_found_is_asked_for(tmp_path):
+    degrees, shapes = DEGREES[:100], [Ellipse(25, -10, 30, 4, 0.02, 1), Ellipse(-30, 9, 3, 3, 0.1)]
+    scan = write_nxtomo(tmp_path / "s.nxs", counts(degrees, center=70, shapes=shapes), degrees)
+    with pytest.raises(tomo4d.InputError, match="give --center"):
+        rebuilt(scan)
+    assert "centre cannot be found" in tomo4d.inspect(scan)
+    assert rebuilt(scan, center=70).any()
 
 
 def test_files_out_of_order(tmp_path):

@@ -13,9 +13,10 @@ from tomo4d.io.scans.scan import Images, Scan
 from tomo4d.kernels.corrections import zingers
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.corrections.paganin import paganin
+from tomo4d.kernels.corrections.slits import Lit
 from tomo4d.kernels.transfers import download
 from tomo4d.tasks.blocks import Block, Done
-from tomo4d.tasks.calibrate import Calibration
+from tomo4d.tasks.calibrate import Calibration, stored_lit
 
 BATCH_BYTES = 1 << 27
 
@@ -43,18 +44,38 @@ class Exposure:
     angles: np.ndarray
     calibration: Calibration | None  # None for line integrals
     unpacked: Unpacked | None
+    lit: Lit
+    doses: np.ndarray  # each projection's light, over that of the flats
+    seconds: np.ndarray | None
 
     def read(self, rows: np.ndarray, halo: int = 0) -> Recorded:
-        """`rows` must be consecutive if there is a `halo`."""
-        keep = slice(None)
+        """The columns that have beam. A row without any is read as the nearest that has.
+
+        `rows` must be consecutive if there is a `halo`.
+        """
+        lit, wanted = self.lit.rows, rows.clip(self.lit.rows[0], self.lit.rows[-1])
+        held = np.unique(wanted)
         if halo and not self._retrieved:
-            first = max(rows[0] - halo, 0)
-            keep = slice(rows[0] - first, rows[-1] + 1 - first)
-            rows = np.arange(first, min(rows[-1] + 1 + halo, self.images.shape[0]))
-        values = self._values(rows)
-        if self._retrieved or self.calibration is None:
-            return Recorded(values, keep)
-        return self.calibration.around(values, self.indices, rows, keep)
+            held = np.arange(max(held[0] - halo, lit.start), min(held[-1] + 1 + halo, lit.stop))
+        at = np.searchsorted(held, wanted)
+        keep = slice(int(at[0]), int(at[-1]) + 1) if np.diff(at).all() else at
+        if self._retrieved:
+            return Recorded(self._values(held), keep)
+        values = self._values(held)[..., self.lit.columns.start : self.lit.columns.stop]
+        recorded = Recorded(values, keep)
+        if self.calibration is None:
+            return recorded
+        return self.calibration.around(recorded, held, self.indices, self.doses, self.seconds)
+
+    def select(self, picks: np.ndarray) -> Exposure:
+        return replace(
+            self,
+            images=self.images.select(picks),
+            indices=self.indices[picks],
+            angles=self.angles[picks],
+            doses=self.doses[picks],
+            seconds=None if self.seconds is None else self.seconds[picks],
+        )
 
     def as_recorded(self) -> Exposure:
         """The same projections without phase retrieval."""
@@ -65,7 +86,8 @@ class Exposure:
         return self.unpacked is not None and self.unpacked.phase_length_px is not None
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
-        if self.unpacked is None:
+        if self.unpacked is None or not np.isin(rows, self.unpacked.rows).all():
+            assert not self._retrieved
             return self.images.read(rows)
         numbers, offsets = np.divmod(self.indices, self.unpacked.batch)
         held, parts = np.searchsorted(self.unpacked.rows, rows), []
@@ -86,12 +108,37 @@ class Source:
     key: str
     calibration: Calibration | None
     unpacked: Unpacked | None = None
+    own_lit: Lit | None = None  # for line integrals, which have no calibration
+
+    @classmethod
+    def calibrated(cls, scan: Scan, key: str, folder: Path, result: dict) -> Source:
+        """From what `calibrate` returned and wrote in `folder`."""
+        if scan.values == "attenuation":
+            return cls(scan, key, None, None, stored_lit(result))
+        return cls(scan, key, Calibration.stored(folder, scan, result))
+
+    @property
+    def lit(self) -> Lit:
+        if self.calibration:
+            return self.calibration.lit
+        return self.own_lit or Lit.whole(self.scan.projections.shape)
 
     def exposure(self, indices: np.ndarray | range) -> Exposure:
-        assert self.scan.angles is not None
-        indices = np.asarray(indices)
-        images = self.scan.projections.select(indices)
-        return Exposure(images, indices, self.scan.angles[indices], self.calibration, self.unpacked)
+        scan, indices = self.scan, np.asarray(indices)
+        assert scan.angles is not None
+        doses = np.ones(len(indices))
+        if self.calibration and scan.values == "counts":
+            doses = self.calibration.usual.doses(scan.exposures, scan.monitor, indices)
+        return Exposure(
+            scan.projections.select(indices),
+            indices,
+            scan.angles[indices],
+            self.calibration,
+            self.unpacked,
+            self.lit,
+            doses,
+            None if scan.exposures is None else scan.exposures[indices],
+        )
 
     def unpacking(self, indices: np.ndarray, remove_zingers: bool) -> list[Block]:
         """The blocks that unpack these projections, if they need it."""
@@ -103,7 +150,7 @@ class Source:
                 number * unpacked.batch,
                 min((number + 1) * unpacked.batch, len(self.scan.projections)),
             )
-            direct = Source(self.scan, self.key, self.calibration).exposure(members)
+            direct = replace(self, unpacked=None).exposure(members)
             work = partial(_unpack, direct, unpacked, number, remove_zingers)
             name = f"{unpacked.folder.name}-{number}"
             blocks.append(Block(name, f"{name}-{len(members)}", work))  # A last batch may grow.

@@ -1,4 +1,4 @@
-"""The stages before reconstruction: averaging flats, unpacking, and finding the axis."""
+"""The stages before reconstruction: averaging flats, unpacking, finding the axis, and levelling."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from tomo4d.io.files import digest, fingerprint, modified
-from tomo4d.io.scans.scan import Scan
+from tomo4d.io.scans.scan import Scan, how_read
 from tomo4d.kernels.center import views_needed
 from tomo4d.kernels.corrections import zingers
-from tomo4d.tasks import calibrate, findings, survey
+from tomo4d.kernels.corrections.tilt import heights_needed
+from tomo4d.tasks import beam, calibrate, findings, survey
 from tomo4d.tasks.blocks import Block
 from tomo4d.tasks.exposure import BATCH_BYTES, Source, Unpacked
 from tomo4d.tasks.plan import phase_length_px
@@ -34,21 +35,24 @@ def _scan_key(scan: Scan, growing: bool) -> str:
             scan.darks,
         )
     ]
-    # Which array of each file is read, and along which axes; not where the file is.
-    names = [
-        (
-            type(source).__name__,
-            {k: v for k, v in vars(source).items() if k not in ("files", "rows", "shape")},
-        )
-        for source in scan.projections.sources + scan.flats.sources + scan.darks.sources
-    ]
-    reading = picks, names, scan.projections.shape, scan.flat_places, scan.values, scan.open_beam
+    sources = scan.projections.sources + scan.flats.sources + scan.darks.sources
+    names = [how_read(source) for source in sources]
+    reading: tuple = (
+        picks,
+        names,
+        scan.projections.shape,
+        scan.flat_places,
+        scan.values,
+        scan.open_beam,
+    )
+    reading += scan.dark_level, scan.flat_exposures, scan.dark_exposures, scan.flat_monitor
     if growing:
         middle = np.array([scan.projections.shape[0] // 2])
         firsts = [
             images.select([0]) for images in (scan.projections, scan.flats, scan.darks) if images
         ]
         return digest(calibrate.VERSION, [images.read(middle) for images in firsts], reading)
+    reading += scan.exposures, scan.monitor
     return digest(calibrate.VERSION, fingerprint(scan.files), modified(scan.files), reading)
 
 
@@ -72,27 +76,26 @@ def average_flats(run: Run) -> None:
     for (part, _, scan), folder, block, result in zip(scans, folders, blocks, results, strict=True):
         for warning in result["warnings"]:
             run.warn(warning)
-        calibration = (
-            None
-            if scan.values == "attenuation"
-            else calibrate.Calibration.stored(folder, scan, result)
-        )
-        source = Source(scan, block.key, calibration)
+        source = Source.calibrated(scan, block.key, folder, result)
+        findings.describe_slits(run, source)
         part.sources.append(replace(source, unpacked=_unpacked(run, source)))
 
 
-def _unpacked(run: Run, source: Source) -> Unpacked | None:
+def _unpacked(run: Run, source: Source, tilt: float = 0) -> Unpacked | None:
     grid, images = run.plan.grid, source.scan.projections
     together, packed_rows = np.max([stack.packed for stack in images.sources], axis=0).tolist()
     length = phase_length_px(source.scan, grid, run.settings)
     if length is None and packed_rows <= zingers.HALO:
         return None
     height, width = images.shape
-    wanted = grid.detector_rows(slice(None))
-    with_halo = np.arange(
-        max(wanted[0] - zingers.HALO, 0), min(wanted[-1] + 1 + zingers.HALO, height)
-    )
-    rows = np.union1d(with_halo, np.concatenate(survey.bands(height)))
+    lit, middle = source.lit.rows, (height - 1) / 2
+    ends = grid.detector_rows(slice(None))[[0, -1]]
+    if tilt:  # Wherever the axis is, and in whole bins.
+        reach = [heights_needed(ends - middle, width, axis, tilt) for axis in (0, width - 1)]
+        ends = middle + np.array([np.min(reach), np.max(reach)]) + np.array([-6, 6]) * grid.bin
+    first, last = ends.astype(int).clip(lit[0], lit[-1])
+    with_halo = np.arange(first - zingers.HALO, last + 1 + zingers.HALO).clip(lit[0], lit[-1])
+    rows = np.union1d(with_halo, np.concatenate(survey.bands(lit)))
     batch = max(BATCH_BYTES // (4 * height * width) // together, 1) * together
     name = digest(source.key, rows, batch, length, length and run.settings.remove_zingers)
     return Unpacked(scratch_folder(run) / name, batch, rows, length)
@@ -122,25 +125,56 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
             series.chosen if only_chosen or series.center is not None else range(len(series.frames))
         )
         blocks = [_survey_block(part, number) for number in numbers]
-        if (
-            run.settings.paganin is None
-            and not only_chosen
-            and run.runner.pending("center", blocks)
-        ):
+        unpacking = run.settings.paganin is None and not only_chosen
+        if unpacking and run.runner.pending("center", blocks):
             unpack(run, part, series.chosen)
-        results = run.runner.run("center", blocks)
-        # Reference scans are hours apart, and the sample may have been remounted between them.
-        apart = part is run.reference or run.growing
-        groups = [[result] for result in results] if apart else [results]
-        found = [
-            a
-            for group in groups
-            for a in survey.align(group, series.center, run.settings.level_air)
-        ]
-        if run.growing and part is run.volumes:
-            found = [replace(found[0], air_level=own.air_level) for own in found]
-        part.alignments = {n: a for n, a in zip(numbers, found, strict=True) if n in series.chosen}
-        findings.describe(run, part, dict(zip(numbers, results, strict=True)))
+        results = dict(zip(numbers, run.runner.run("center", blocks), strict=True))
+        part.alignments = _pooled(run, part, results)
+        for number, found in part.alignments.items():
+            if found.tilt:
+                scan = series.frames[number].scan
+                source = part.sources[scan]
+                part.sources[scan] = replace(source, unpacked=_unpacked(run, source, found.tilt))
+        beams = _level(run, part, results, unpacking)
+        # A look at a scan must go on, to show what is wrong, and so must a watch over a series.
+        findings.describe(run, part, results, beams, refusing=not (only_chosen or run.growing))
+
+
+def _pooled(run: Run, part: Progress, results: dict[int, dict]) -> dict[int, survey.Alignment]:
+    series, settings = part.series, run.settings
+    # Reference scans are hours apart, and the sample may have been remounted between them.
+    apart = part is run.reference or run.growing
+    found = []
+    for group in [[result] for result in results.values()] if apart else [list(results.values())]:
+        tilt = survey.series_tilt(group, series.scans[0].projections.shape)
+        tilt = tilt if settings.tilt is None else float(np.tan(np.radians(settings.tilt)))
+        found += survey.align(group, series.center, tilt, settings.level_air)
+    if run.growing and part is run.volumes:
+        found = [replace(found[0], air_level=own.air_level) for own in found]
+    return {n: a for n, a in zip(results, found, strict=True) if n in series.chosen}
+
+
+def _level(run: Run, part: Progress, results: dict[int, dict], unpacking: bool) -> dict[int, dict]:
+    """Follow the beam through every projection, and give each its own air level if it varies."""
+    blocks = {}
+    for number in part.series.chosen:
+        frame, overhangs = part.series.frames[number], any(results[number]["covered"])
+        source = part.sources[frame.scan]
+        blocks[number] = Block(
+            f"{part.name}-{number}",
+            digest(beam.VERSION, source.key, frame.projections, overhangs),
+            partial(beam.watch, source.exposure(frame.projections).as_recorded(), overhangs),
+        )
+    if unpacking:
+        unpack(run, part, [n for n, block in blocks.items() if run.runner.pending("beam", [block])])
+    columns = part.series.scans[0].projections.shape[1]
+    memory = beam.BYTES_PER_COLUMN * columns * part.series.projections
+    beams = dict(zip(blocks, run.runner.run("beam", list(blocks.values()), memory), strict=True))
+    for number, found in beams.items():
+        if found["levels"] and run.settings.level_air:
+            levels = np.array(found["levels"])
+            part.alignments[number] = replace(part.alignments[number], air_level=levels)
+    return beams
 
 
 def _survey_block(part: Progress, number: int) -> Block:

@@ -10,7 +10,7 @@ import tifffile
 from tomo4d.cluster import device
 from tomo4d.io.files import replacing
 from tomo4d.kernels.arrays import to_host
-from tomo4d.kernels.corrections.chain import Corrections
+from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.report import pictures
 from tomo4d.tasks.recipe import Recipe
 
@@ -21,11 +21,15 @@ PICTURES = {"slice.png", "slice.tif", "corrections.png", "center_sweep.png", "ce
 
 def draw(made: Recipe, step: float, out: Path) -> None:
     one = slice(0, 1)
-    recorded = made.read(one)
+    read = {made.rows(one): made.read(one)}
 
-    def sinogram_and_slice(variant: Recipe, given: Any = recorded) -> list[np.ndarray]:
+    def sinogram_and_slice(variant: Recipe, given: Recorded | None = None) -> list[np.ndarray]:
+        if given is None and (rows := variant.rows(one)) not in read:
+            read[rows] = variant.read(one)  # About another centre, a tilt draws on other rows.
+        recorded = given or read[variant.rows(one)]
+
         def make(xp: Any) -> list[np.ndarray]:
-            views = variant.views(given, one, xp)[0]
+            views = variant.views(recorded, one, xp)[0]
             return [
                 to_host(views.sinograms[0]),
                 to_host(variant.method(variant.upsampling(views))[0]),
@@ -38,20 +42,15 @@ def draw(made: Recipe, step: float, out: Path) -> None:
     )
     bare = replace(made, corrections=plain, method=replace(made.method, wide_sample=False))
     after = sinogram_and_slice(made)
-    before = sinogram_and_slice(bare, replace(made, exposure=made.exposure.as_recorded()).read(one))
+    before = sinogram_and_slice(bare, replace(bare, exposure=made.exposure.as_recorded()).read(one))
     windows = [pictures.grey_window(*pair) for pair in zip(before, after, strict=True)]
     window = pictures.grey_window(after[1])
 
-    # Each trial is what --center gives: that value exactly, in every row.
-    untilted, columns = replace(made.corrections, tilt=0.0), made.exposure.images.shape[1]
-    height = made.grid.detector_rows(one).mean() - (made.exposure.images.shape[0] - 1) / 2
-    trials = [
-        round(made.center + made.corrections.tilt * height + step * offset, 2) for offset in _SWEEP
-    ]
+    # Each trial is what --center gives.
+    trials = [round(made.center + step * offset, 2) for offset in _SWEEP]
+    lit = made.exposure.lit.columns
     sweep = {
-        c: sinogram_and_slice(replace(made, center=c, corrections=untilted))[1]
-        for c in trials
-        if 0 <= c <= columns - 1
+        c: sinogram_and_slice(replace(made, center=c))[1] for c in trials if lit[0] <= c <= lit[-1]
     }
     zoom = slice(max(made.grid.size - _ZOOM, 0) // 2, (made.grid.size + _ZOOM) // 2)
 

@@ -16,6 +16,7 @@ from tomo4d.kernels import shifts
 from tomo4d.kernels.arrays import Array, middle, namespace
 from tomo4d.kernels.corrections import zingers
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
+from tomo4d.kernels.corrections.tilt import heights_needed
 from tomo4d.kernels.methods import Method, Views, misfit
 from tomo4d.kernels.transfers import download
 from tomo4d.kernels.upsample import upsample
@@ -24,7 +25,7 @@ from tomo4d.tasks.method_choice import upsampling
 from tomo4d.tasks.plan import Grid
 from tomo4d.tasks.run import Progress, Run
 
-VERSION = 6
+VERSION = 7
 _CHECKED_SLICES = 8
 
 
@@ -97,28 +98,47 @@ class Recipe:
     upsampling: Upsampling
     guides: tuple[Guide, ...] = ()
 
+    def rows(self, slices: slice) -> range:
+        """The binned detector rows that `slices` are made from. A tilted axis needs more of them."""
+        own, (height, _) = self.grid.box[0][slices], self.exposure.images.shape
+        if not (tilt := self.corrections.tilt):
+            return own
+        columns = len(self.exposure.lit.columns) // self.grid.bin
+        ends = heights_needed(np.array(own) - self._middle, columns, self._axis, tilt)
+        first, last = (self._middle + ends).astype(int).clip(0, height // self.grid.bin - 1)
+        return range(min(first, own.start), max(last + 1, own.stop))
+
     def read(self, slices: slice) -> Recorded:
+        rows, factor = self.rows(slices), self.grid.bin
         return self.exposure.read(
-            self.grid.detector_rows(slices), zingers.HALO * self.corrections.zingers
+            np.arange(rows.start * factor, rows.stop * factor),
+            zingers.HALO * self.corrections.zingers,
         )
 
     def views(
-        self, recorded: Recorded, slices: slice, xp: ModuleType, counted: slice = slice(None)
+        self, recorded: Recorded, slices: slice, xp: ModuleType, counted: slice | None = None
     ) -> tuple[Views, dict[str, int]]:
-        """The corrected sinograms, and the pixels that were mended in their `counted` rows."""
-        stack, repaired = self.corrections.clean(recorded, xp, counted)
-        heights = np.array(self.grid.box[0][slices]) - self._binned(
-            (self.exposure.images.shape[0] - 1) / 2
-        )
-        sinograms = self.corrections.sinograms(stack, heights, self._binned(self.center))
+        """The corrected sinograms, and the pixels that were mended in them or in the `counted` ones."""
+        rows, own = self.rows(slices), self.grid.box[0][slices]
+        tallied = self.grid.detector_rows(counted or slices)
+        tallied = tallied[np.isin(tallied, self.exposure.lit.rows)] - rows.start * self.grid.bin
+        among = slice(tallied[0], tallied[-1] + 1) if tallied.size else slice(0)
+        stack, repaired = self.corrections.clean(recorded, xp, among)
+        heights, wanted = (np.array(some) - self._middle for some in (rows, own))
+        sinograms = self.corrections.sinograms(stack, heights, self._axis, wanted)
+        sinograms[: max(self._lit.start - own.start, 0)] = 0
+        sinograms[max(self._lit.stop - own.start, 0) :] = 0
         # Per millimetre or per unbinned pixel, so that binning leaves the values as they are.
         if (length := self.grid.voxel_size_mm or self.grid.bin) != 1:
             sinograms *= np.float32(1 / length)
-        return Views(sinograms, self.exposure.angles, self._binned(self.center)), repaired
+        return Views(sinograms, self.exposure.angles, self._axis), repaired
 
     def middle_views(self, most: int) -> tuple[slice, Callable[[ModuleType], Views]]:
-        """Some rows from the middle of the box, read now and corrected on the device."""
-        rows = middle(self.grid.shape[0], most)
+        """Some rows from the middle of what has beam in the box, read now and corrected later."""
+        box = self.grid.box[0]
+        lit = range(len(box))[max(self._lit.start - box.start, 0) : self._lit.stop - box.start]
+        chosen = (lit or range(len(box)))[middle(len(lit or box), most)]
+        rows = slice(chosen.start, chosen.stop)
         recorded = self.read(rows)
         return rows, lambda xp: self.views(recorded, rows, xp)[0]
 
@@ -127,15 +147,13 @@ class Recipe:
 
         Mended pixels are counted in `slices`, or in the `counted` ones among them.
         """
-        halo, factor = self.method.halo, self.grid.bin
+        halo = self.method.halo
         wide = slice(max(slices.start - halo, 0), min(slices.stop + halo, self.grid.shape[0]))
         own = slice(slices.start - wide.start, slices.stop - wide.start)
-        counted = counted or slices
-        rows = slice((counted.start - wide.start) * factor, (counted.stop - wide.start) * factor)
         recorded, guides = self.read(wide), [guide.read(wide) for guide in self.guides]
 
         def make(xp: ModuleType) -> Made:
-            views, repaired = self.views(recorded, wide, xp, rows)
+            views, repaired = self.views(recorded, wide, xp, counted or slices)
             measured = views._replace(sinograms=views.sinograms[own])
             if self.method.name == "fbp":
                 return Made(self.method(self.upsampling(views)), None, repaired, measured)
@@ -163,6 +181,20 @@ class Recipe:
         """By filtered backprojection, which needs nothing fitted first."""
         method = replace(self.method, name="fbp", smoothing=None)
         return replace(self, method=method, upsampling=Upsampling(), guides=())
+
+    @property
+    def _axis(self) -> float:
+        """In the sinograms, which start at the first column that has beam."""
+        return self._binned(self.center - self.exposure.lit.columns.start)
+
+    @property
+    def _middle(self) -> float:
+        return self._binned((self.exposure.images.shape[0] - 1) / 2)
+
+    @property
+    def _lit(self) -> range:
+        rows = self.exposure.lit.rows
+        return range(rows.start // self.grid.bin, -(-rows.stop // self.grid.bin))
 
     def _binned(self, pixel: float) -> float:
         return (pixel - (self.grid.bin - 1) / 2) / self.grid.bin
@@ -192,12 +224,15 @@ def recipe(run: Run, part: Progress, number: int, thinned: np.ndarray | None = N
         else found.wide_sample,
         part.smoothings.get(number) if dense else series.smoothings.get(series.series.chosen[0]),
     )
+    air = found.air_level
+    if thinned is not None and isinstance(air, np.ndarray):
+        air = air[thinned]
     corrections = Corrections(
         source.calibration is None,
         settings.remove_zingers,
         settings.remove_stripes,
         grid.bin,
-        found.air_level,
+        air,
         found.tilt,
     )
     filling = Upsampling(upsampling(settings, run.plan), settings.interpolation)

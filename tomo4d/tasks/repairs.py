@@ -17,6 +17,7 @@ def tell_repairs(run: Run, part: Progress, results: list[dict[str, int]]) -> Non
         repaired.update(result)
     _warn_of_repairs(run, part, by_frame)
     kinds = {"dead": "pixels without a usable value", "zingers": "zinger pixels"}
+    kinds["saturated"] = "saturated pixels"
     filled = [f"{repaired[kind]:,} {said}" for kind, said in kinds.items() if repaired[kind]]
     if part is run.volumes and filled:
         run.note(f"{' and '.join(filled)} were filled in from their neighbours.")

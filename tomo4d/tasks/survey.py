@@ -4,18 +4,21 @@ The rows are spread over the whole detector, whatever is being reconstructed, so
 same answers as a full run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tomo4d.kernels import center, center_series
+from tomo4d.kernels.corrections import tilt_search
 from tomo4d.kernels.corrections.chain import Corrections
-from tomo4d.kernels.corrections.field_of_view import inspect_edges, shift_rows
+from tomo4d.kernels.corrections.field_of_view import inspect_edges
+from tomo4d.kernels.corrections.tilt import heights_needed
+from tomo4d.kernels.detector import noise_level
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 
-VERSION = 2
+VERSION = 3
 _BANDS, _BAND_ROWS = 7, 4
 
 
@@ -26,7 +29,7 @@ class Alignment:
     center: float  # at the detector's middle row
     error: float | None  # None if the user gave the centre; infinite if nothing matched
     tilt: float
-    air_level: float
+    air_level: float | np.ndarray  # for all projections, or for each
     wide_sample: bool
 
     @property
@@ -34,40 +37,101 @@ class Alignment:
         return self.error is None or self.error <= center.SURE_WITHIN
 
 
-def bands(height: int) -> list[np.ndarray]:
-    shares = np.array_split(np.arange(height), min(_BANDS, height))
+def bands(rows: range) -> list[np.ndarray]:
+    shares = np.array_split(np.asarray(rows), min(_BANDS, len(rows)))
     return [share[max(len(share) - _BAND_ROWS, 0) // 2 :][:_BAND_ROWS] for share in shares]
+
+
+def band_sinograms(
+    views: Exposure, rows: list[np.ndarray], corrections: Corrections, axis: float
+) -> tuple[list[np.ndarray], dict[str, float]]:
+    """For some `bands`, and each fault's share of the pixels. `axis` is in the lit columns."""
+    lit, middle = views.lit, (views.images.shape[0] - 1) / 2
+    spans = rows
+    if corrections.tilt:
+        ends = (
+            middle + heights_needed(band - middle, len(lit.columns), axis, corrections.tilt)
+            for band in rows
+        )
+        spans = [
+            np.arange(max(int(low), lit.rows.start), min(int(high) + 1, lit.rows.stop))
+            for low, high in ends
+        ]
+    held = np.unique(np.concatenate(spans))
+    stack, repaired = corrections.clean(views.read(held), np)
+    by_band = [
+        corrections.sinograms(
+            stack[np.searchsorted(held, span)], span - middle, axis, band - middle
+        )
+        for span, band in zip(spans, rows, strict=True)
+    ]
+    shares = {kind: repaired.get(kind, 0) / stack.size for kind in ("dead", "blank")}
+    return by_band, shares | {"blank": shares["blank"] * stack.shape[2]}
 
 
 def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     """`views` are the projections `held` of a time point that has `angles`."""
-    height = views.images.shape[0]
-    rows = np.concatenate(bands(height))
+    rows, shape = bands(views.lit.rows), (len(views.lit.rows), len(views.lit.columns))
     corrections = Corrections(logarithmic=views.calibration is None, stripes=False)
-    stack, repaired = corrections.clean(views.read(rows), np)
-    unusable = (repaired["dead"] + repaired.get("blank", 0) * stack.shape[2]) / stack.size
-    beam = (
-        1.0 if corrections.logarithmic else float(np.median(np.quantile(stack, 0.95, axis=(0, 2))))
-    )
-    sinograms = corrections.sinograms(stack, rows, 0)
-    by_band = np.split(sinograms, np.cumsum([len(band) for band in bands(height)])[:-1])
-    estimates = [center.find_center(band, angles, held) for band in by_band]
-    tilt = center.axis_slope(np.array([band.mean() for band in bands(height)]), estimates)
-    if tilt:
-        shift_rows(sinograms, tilt * (rows - (height - 1) / 2))
-    # Rows that show only air would drown a small sample in their noise.
-    telling = [
-        band for band, estimate in zip(by_band, estimates, strict=True) if estimate.error < 4
-    ]
-    found = center.find_center(np.concatenate(telling) if telling else sinograms, angles, held)
+    by_band, faults = band_sinograms(views, rows, corrections, 0)
+    found = _find_center(by_band, angles, held)
+    tilt = _find_tilt(views, corrections, found)
+    if slope := tilt.slope(shape):
+        by_band = band_sinograms(views, rows, replace(corrections, tilt=slope), tilt.center)[0]
+        found = _find_center(by_band, angles, held)
+    sinograms = np.concatenate(by_band)
     edges = inspect_edges(by_band, sample_seen=bool(np.isfinite(found.error)))
     # Views that were filled in would match something, but not at the axis.
-    trusted = np.isfinite(found.error) and repaired.get("blank", 0) < 0.1 * stack[..., 0].size
-    result = {"center": found.center, "error": found.error if trusted else None, "tilt": tilt}
-    result |= {"beam": beam, "unusable": unusable, **edges._asdict()}
+    trusted = np.isfinite(found.error) and faults["blank"] < 0.1
+    column = found.center + views.lit.columns.start
+    result: dict[str, Any] = {"center": column, "error": found.error if trusted else None}
+    result |= {"tilt": slope, "unusable": sum(faults.values()), **edges._asdict()}
+    result["tilt_fit"] = tilt[:2] if trusted and np.isfinite(tilt.error) else None
+    brightest = -np.median(np.quantile(sinograms, 0.05, axis=(0, 2)))
+    result["beam"] = 1.0 if corrections.logarithmic else float(np.exp(brightest))
+    result["shows_sample"] = _shows_sample(sinograms)
     first_view = sinograms[:, 0].mean(axis=0)
     result["first_view"] = center_series.first_view(first_view, angles[held[0]], found.center)
     return Done(result | {"lopsidedness": _lopsidedness(first_view, found.center)}, [])
+
+
+def _find_center(
+    by_band: list[np.ndarray], angles: np.ndarray, held: np.ndarray
+) -> center.Estimate:
+    # Rows that show only air would drown a small sample in their noise.
+    telling = [band for band in by_band if center.find_center(band, angles, held).error < 4]
+    return center.find_center(np.concatenate(telling or by_band), angles, held)
+
+
+def _find_tilt(
+    views: Exposure, corrections: Corrections, found: center.Estimate
+) -> tilt_search.Tilt:
+    lit = views.lit.rows
+    if len(lit) < tilt_search.FEWEST_ROWS:
+        return tilt_search.Tilt()
+    picks, weights = tilt_search.facing_views(views.angles)
+    rows, facing = np.asarray(lit), views.select(picks)
+    whole = corrections.sinograms(corrections.clean(facing.read(rows), np)[0], rows, 0)
+    if not np.isfinite(
+        found.error
+    ):  # A tilt parts the rows that should match, but not broad bands.
+        broad = np.stack([part.mean(axis=0) for part in np.array_split(whole, 3)])
+        found = center.find_center(broad, facing.angles)
+    if not np.isfinite(found.error):
+        return tilt_search.Tilt()
+    pair = (weights.astype(np.float32) @ whole).swapaxes(0, 1)
+    tilt = tilt_search.find_tilt(pair, found.center)
+    off_middle = (lit.start + lit.stop - views.images.shape[0]) / 2
+    return tilt._replace(center=tilt.center - off_middle * float(np.tan(tilt.angle)))
+
+
+def _shows_sample(sinograms: np.ndarray) -> bool:
+    """Whether broad features stand clear of the noise, and change from one view to another."""
+    parts = np.array_split(sinograms, 8, axis=2)
+    coarse = np.stack([part.mean(axis=2) for part in parts], axis=2)
+    coarse -= coarse.mean(axis=1, keepdims=True)
+    noise = noise_level(sinograms) / np.sqrt(parts[0].shape[2])
+    return bool(coarse.std(axis=2).mean() > 3 * noise + 1e-3)
 
 
 def _lopsidedness(view: np.ndarray, axis: float) -> list[float]:
@@ -86,16 +150,15 @@ def without_beam(results: list[dict[str, Any]]) -> list[bool]:
 
 
 def align(
-    results: list[dict[str, Any]], given_center: float | None, level_air: bool
+    results: list[dict[str, Any]], given_center: float | None, tilt: float, level_air: bool
 ) -> list[Alignment]:
-    """Pool the time points' surveys. A centre that the user gave holds for every row and time."""
+    """Pool the time points' surveys. A centre that the user gave holds for every time."""
     dark = without_beam(results)
     errors = [np.inf if off else r["error"] or np.inf for r, off in zip(results, dark, strict=True)]
     estimates = center_series.follow(
         [center.Estimate(r["center"], e) for r, e in zip(results, errors, strict=True)],
         [center_series.FirstView(*r["first_view"]) for r in results],
     )
-    tilt = series_tilt(results) if given_center is None else 0.0
     # A time point that shows no air takes its level from those around it that do.
     seen = {
         t: r["air_level"]
@@ -119,6 +182,12 @@ def align(
     ]
 
 
-def series_tilt(results: list[dict[str, Any]]) -> float:
-    tilts = sorted(result["tilt"] for result in results)
-    return tilts[len(tilts) // 2]
+def series_tilt(results: list[dict[str, Any]], shape: tuple[int, int]) -> float:
+    """One slope for all time points, which share much of their error."""
+    if not (fits := [result["tilt_fit"] for result in results if result["tilt_fit"]]):
+        return 0.0
+    angles, errors = np.array(fits).T
+    angle = np.median(angles)
+    scatter = 2 * np.median(abs(angles - angle)) / np.sqrt(len(fits))
+    error = max(np.median(errors) / min(np.sqrt(len(fits)), 1.5), scatter)
+    return tilt_search.Tilt(angle, error).slope(shape)

@@ -1,11 +1,10 @@
-"""Samples that do not fit the detector, and axes that are off-centre or tilted."""
+"""Samples that do not fit the detector, and axes that are off-centre."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from tomo4d.kernels.arrays import Array, namespace
-from tomo4d.kernels.shifts import moved
 
 _SMALLEST_LEVEL = 0.005  # line integral; anything less is left as it is
 
@@ -26,13 +25,19 @@ def inspect_edges(bands: list[np.ndarray], sample_seen: bool) -> Edges:
     sides = np.stack([views, views[..., ::-1]])
     outer, inner = (sides[..., at : at + width].mean(axis=3) for at in (0, width))
     levels, peaks = outer.mean(axis=2), views.mean(axis=1).max(axis=1)
-    noise = np.median(abs(np.diff(views, axis=2))) / np.sqrt(width)
+    noise = np.median(abs(np.diff(views, 2, axis=2))) / np.sqrt(3 * width)
     contrast = peaks.max() - levels.min()
-    slope = abs((inner - outer).mean(axis=2))
-    level = slope < 0.004 * contrast + 3 * noise / np.sqrt(views.shape[1])
+    slope, doubt = (inner - outer).mean(axis=2), 4.5 * noise / np.sqrt(views.shape[1])
+    level = abs(slope) < 0.004 * contrast + doubt
     # A flickering beam moves both sides together.
     wander = np.minimum(outer.std(axis=2), (outer[0] - outer[1]).std(axis=1))
     lowest = (levels < levels.min() + 0.05 * contrast + _SMALLEST_LEVEL) & sample_seen
+    # One strip can look level by chance, so those that nearly do must be level together.
+    nearly = lowest & (abs(slope) < 0.004 * contrast + 3 * doubt)
+    strips = nearly.sum(axis=1, keepdims=True).clip(1)
+    level &= abs((slope * nearly).sum(axis=1, keepdims=True)) / strips < (
+        0.004 * contrast + doubt / np.sqrt(strips)
+    )
     # The middle of a much wider sample looks level too, but most of its line integral is there.
     air = levels[level & (wander < 0.02 * contrast + 3 * noise) & lowest & (levels < 5 * contrast)]
     found = float(np.median(air)) if air.size else 0.0
@@ -58,9 +63,3 @@ def overlap_weights(columns: int, center: float) -> np.ndarray:
     towards_far_side = 1 if center < (columns - 1) / 2 else -1
     blend = np.sin(np.pi / 2 * np.clip(towards_far_side * distance / overlap, -1, 1))
     return (1 + blend).astype(np.float32)
-
-
-def shift_rows(sinograms: Array, shifts: np.ndarray) -> None:
-    """Move each sinogram left by its shift, in place, by cubic interpolation."""
-    for sinogram, shift in zip(sinograms, shifts, strict=True):
-        sinogram[...] = moved(sinogram, -shift, 1)

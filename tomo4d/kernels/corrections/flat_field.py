@@ -25,6 +25,8 @@ def normalise(counts: Array, dark: Array, flats: Array, mixture: np.ndarray) -> 
     response = xp.where(alive, response, xp.nan)
     if response.shape[1] > 1:
         response = xp.asarray(mixture, xp.float32) @ response
+    elif (mixture != 1).any():
+        response = xp.asarray(mixture, xp.float32) * response
     transmission = xp.subtract(counts, dark[:, None], out=xp.empty(counts.shape, xp.float32))
     transmission /= response
     return transmission
@@ -55,16 +57,22 @@ def fill_lines(transmission: Array, blank: Array) -> None:
         transmission[row] = columns.T
 
 
+def run_ends(holes: Array, columns: int) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """For sorted flat indices: the nearest other pixel on each side, and whether the row has one."""
+    xp = namespace(holes)
+    # Adding the row number keeps a run from carrying on into the next row.
+    run = holes + holes // columns - xp.arange(len(holes))
+    left = holes[xp.searchsorted(run, run, side="left")] - 1
+    right = holes[xp.searchsorted(run, run, side="right") - 1] + 1
+    return (left, (left + 1) % columns > 0), (right, right % columns > 0)
+
+
 def interpolate_over(stack: Array, holes: Array, empty: float) -> None:
     """Fill the sorted flat indices `holes` from their row's nearest other pixels, or with `empty`."""
     if not len(holes):
         return
     xp, columns, values = namespace(stack), stack.shape[-1], stack.reshape(-1)
-    # Adding the row number keeps a run from carrying on into the next row.
-    run = holes + holes // columns - xp.arange(len(holes))
-    left = holes[xp.searchsorted(run, run, side="left")] - 1
-    right = holes[xp.searchsorted(run, run, side="right") - 1] + 1
-    has_left, has_right = (left + 1) % columns > 0, right % columns > 0
+    (left, has_left), (right, has_right) = run_ends(holes, columns)
     low, high = values[xp.maximum(left, 0)], values[xp.minimum(right, len(values) - 1)]
     low = xp.where(has_left, low, xp.where(has_right, high, empty))
     high = xp.where(has_right, high, low)

@@ -12,11 +12,6 @@ def level(image: np.ndarray) -> float:
     return float(np.nan_to_num(image[tuple(steps)]).mean(dtype=float))
 
 
-def saturated_share(flat: np.ndarray) -> float:
-    """The share of pixels at the top of a 12, 14 or 16-bit range."""
-    return float(np.mean(flat == flat.max())) if flat.max() in (4095, 16383, 65535) else 0.0
-
-
 def good_darks(levels: np.ndarray, flat_level: float) -> np.ndarray:
     return levels <= levels.min() + _LEAK * max(flat_level - levels.min(), 0)
 

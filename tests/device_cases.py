@@ -94,7 +94,9 @@ def wide_and_offset(name, xp):
 def smoothing(guides, xp):
     pin = Pin(40, 3, seed=0)
     sinograms = xp.asarray(pin.sinograms(0.3, ANGLES)) + noise(xp, 3, len(ANGLES), 40) / 100
-    method = Method("tv", 40, (slice(None),) * 2, 7, smoothing=Smoothing.measured(sinograms, 1))
+    method = Method(
+        "tv", 40, (slice(None),) * 2, 7, smoothing=Smoothing.measured(sinograms, ANGLES, 1)
+    )
     return method(Views(sinograms, ANGLES, 19.5), [xp.asarray(pin.volume(t)) for t in guides])
 
 
@@ -104,7 +106,7 @@ def smoothing_in_a_box(time, xp):
     guide = xp.asarray(pin.volume(1))
     sinograms = tomo4d.project(xp.asarray(pin.volume(time)), ANGLES)
     sinograms += noise(xp, 2, len(ANGLES), 96) / 300
-    method = Method("guided", 96, box, 13, smoothing=Smoothing.measured(sinograms, 1))
+    method = Method("guided", 96, box, 13, smoothing=Smoothing.measured(sinograms, ANGLES, 1))
     return method(Views(sinograms, ANGLES, 47.5), [guide])
 
 

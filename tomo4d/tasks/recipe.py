@@ -15,6 +15,7 @@ from tomo4d.io.store import Image
 from tomo4d.kernels import shifts
 from tomo4d.kernels.arrays import Array, middle, namespace
 from tomo4d.kernels.corrections import zingers
+from tomo4d.kernels.corrections.broad_stripes import remove_broad_stripes
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
 from tomo4d.kernels.corrections.tilt import heights_needed
 from tomo4d.kernels.methods import Method, Views, misfit
@@ -126,6 +127,8 @@ class Recipe:
         stack, repaired = self.corrections.clean(recorded, xp, among)
         heights, wanted = (np.array(some) - self._middle for some in (rows, own))
         sinograms = self.corrections.sinograms(stack, heights, self._axis, wanted)
+        if self.corrections.stripes:
+            remove_broad_stripes(sinograms, self._axis, self.exposure.angles)
         sinograms[: max(self._lit.start - own.start, 0)] = 0
         sinograms[max(self._lit.stop - own.start, 0) :] = 0
         # Per millimetre or per unbinned pixel, so that binning leaves the values as they are.

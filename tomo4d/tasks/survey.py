@@ -14,7 +14,7 @@ from tomo4d.kernels.corrections import tilt_search
 from tomo4d.kernels.corrections.chain import Corrections
 from tomo4d.kernels.corrections.field_of_view import inspect_edges
 from tomo4d.kernels.corrections.tilt import heights_needed
-from tomo4d.kernels.detector import noise_level
+from tomo4d.kernels.noise import projection_noise
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 
@@ -89,7 +89,8 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     result["tilt_fit"] = tilt[:2] if trusted and np.isfinite(tilt.error) else None
     brightest = -np.median(np.quantile(sinograms, 0.05, axis=(0, 2)))
     result["beam"] = 1.0 if corrections.logarithmic else float(np.exp(brightest))
-    result["shows_sample"] = _shows_sample(sinograms)
+    sure = trusted and found.sure
+    result["shows_sample"] = bool(sure or _shows_sample(sinograms, views.angles))
     first_view = sinograms[:, 0].mean(axis=0)
     result["first_view"] = center_series.first_view(first_view, angles[held[0]], found.center)
     return Done(result | {"lopsidedness": _lopsidedness(first_view, found.center)}, [])
@@ -125,12 +126,12 @@ def _find_tilt(
     return tilt._replace(center=tilt.center - off_middle * float(np.tan(tilt.angle)))
 
 
-def _shows_sample(sinograms: np.ndarray) -> bool:
+def _shows_sample(sinograms: np.ndarray, angles: np.ndarray) -> bool:
     """Whether broad features stand clear of the noise, and change from one view to another."""
     parts = np.array_split(sinograms, 8, axis=2)
     coarse = np.stack([part.mean(axis=2) for part in parts], axis=2)
     coarse -= coarse.mean(axis=1, keepdims=True)
-    noise = noise_level(sinograms) / np.sqrt(parts[0].shape[2])
+    noise = projection_noise(sinograms, angles) / np.sqrt(parts[0].shape[2])
     return bool(coarse.std(axis=2).mean() > 3 * noise + 1e-3)
 
 

@@ -64,6 +64,20 @@ def lit_in_projections(views: np.ndarray, kind: str) -> Lit:
     return _inside(views.shape[1:], top, bottom, left, right)
 
 
+def without_slits(views: np.ndarray) -> np.ndarray:
+    """Of (view, row, column) whose kind is yet to be told from their edges."""
+    views = lit_in_projections(views, "attenuation").crop(views)
+    inner = lit_in_projections(views, "counts").crop(views)
+    width, high = max(inner.shape[2] // 40, 1), np.quantile(inner, 0.9)
+    # In line integrals the air is dark too, but what follows it is not level, nor the brightest.
+    for side in inner, inner[..., ::-1]:
+        first, second = (np.median(side[..., at : at + width]) for at in (0, width))
+        air = abs(first - second) < 0.015 * first and first > 0.9 * high
+        if air and (first > 20 or 0.9 < first < 1.1):
+            return inner
+    return views
+
+
 def _inside(shape: tuple[int, ...], top: int, bottom: int, left: int, right: int) -> Lit:
     rows, columns = range(top, shape[0] - bottom), range(left, shape[1] - right)
     return Lit(

@@ -99,7 +99,8 @@ def _read_folder(
     containers = [
         entry for entry in entries if entry.suffix.lower() in hdf5.SUFFIXES and entry.is_file()
     ]
-    if scans := [scan for file in containers for scan in read_file(file, settings)]:
+    scans = [scan for file in containers for scan in read_file(file, settings)]
+    if any(scan.projections for scan in scans):
         return scans
     for _ in range(2):  # Each time point may have a folder, with others inside it.
         entries = [
@@ -110,7 +111,7 @@ def _read_folder(
         ]
         if tiffs := list(filter(is_tiff, entries)):
             return tiff_images.read_files(tiffs, folder, settings)
-    return []
+    return scans
 
 
 def distinct_stacks(file: h5py.File) -> dict[str, h5py.Dataset]:

@@ -38,13 +38,13 @@ def read_imat_log(path: Path) -> ImatLog:
     """In the order of the images' numbers. An image that was taken again replaces the first."""
     rows = {}
     for number, line in enumerate(plain_lines(path, "log", MAX_LOG_BYTES), 1):
-        if not (image := _IMAGE.search(line)):
+        image, angle, counts = (pattern.search(line) for pattern in (_IMAGE, _ANGLE, _COUNTS))
+        if not (angle or counts):
             continue
-        angle, counts = _ANGLE.search(line), _COUNTS.search(line)
-        if not counts and not re.search(r"(?i)angle\s*:|monitor", line):
-            continue
-        if not angle and image[1].casefold() == "projection":
-            raise InputError(f"Line {number} of {path} has no angle: {line.strip()[:60]!r}.")
+        if not image or (not angle and image[1].casefold() == "projection"):
+            raise InputError(
+                f"Line {number} of {path} lacks its image's number or angle: {line.strip()[:60]!r}."
+            )
         rows[int(image[2])] = (
             float(angle[1].rstrip(",").replace(",", ".")) if angle else np.nan,
             clock(line[: image.start()].strip(" \t,;|\"'")) or np.nan,

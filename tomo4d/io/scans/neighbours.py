@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tomo4d.io.scans.roles import names_only, numbers_in
+from tomo4d.io.scans.roles import names_only, numbers_in, role_of
 from tomo4d.io.scans.scan import Role
 from tomo4d.io.scans.tiff_names import in_order
 
@@ -11,9 +11,10 @@ from tomo4d.io.scans.tiff_names import in_order
 def neighbours(scan: Path, role: Role, readable: Callable[[Path], bool]) -> list[Path]:
     """Those whose names add only the role to the scan's. `flat_2` belongs to `scan_2` alone."""
     sample = scan.name if scan.is_dir() else scan.stem
+    words = (entry for entry in scan.parent.iterdir() if role_of(entry.name, sample) == role)
     named = {
         entry: numbers_in(name)
-        for entry in in_order(list(scan.parent.iterdir()))
+        for entry in in_order(list(words))
         if names_only(name := entry.name if entry.is_dir() else entry.stem, role, sample)
         and (entry.is_dir() or readable(entry))
         and not name.startswith(".")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,9 +39,13 @@ def name_pattern(name: str) -> str:
 
 def role_of(name: str, sample: str = "") -> Role | None:
     """A word that is also in the `sample`'s own name does not count."""
+    return _role_of(name_pattern(name), name_pattern(sample))
+
+
+@lru_cache(maxsize=256)  # The thousands of names in a folder have only a few patterns.
+def _role_of(name: str, sample: str) -> Role | None:
     for role, words in _WORDS.items():
-        own, shared = (Counter(re.findall(words, name_pattern(text))) for text in (name, sample))
-        if own - shared:
+        if Counter(re.findall(words, name)) - Counter(re.findall(words, sample)):
             return role
     return None
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -94,13 +95,18 @@ def _apply_imat(scan: Scan, path: Path, numbers: np.ndarray, flats: list[Path]) 
     scan.format, scan.angles, scan.angles_matched = "IMAT TIFF", np.radians(log.degrees), True
     scan.monitor, scan.unit_guess = log.monitor, None
     scan.times = log.seconds if np.isfinite(log.seconds).all() else None
-    folders = {file.parent: file for file in flats}
-    paths = [find_imat_log(folder, file.stem, "radiography") for folder, file in folders.items()]
-    monitors = [path and read_imat_log(path).monitor for path in paths]
-    sizes = [sum(file.parent == folder for file in flats) for folder in folders]
-    if (
-        flats
-        and [None if m is None else len(m) for m in monitors] == sizes
-        and len(flats) == len(scan.flats)
-    ):
-        scan.flat_monitor = np.concatenate(monitors)
+    if flats and len(flats) == len(scan.flats):
+        scan.flat_monitor = _flat_monitor(flats)
+
+
+def _flat_monitor(flats: list[Path]) -> np.ndarray | None:
+    """Each folder of flats has a log of its own."""
+    logs = []
+    for folder, members in groupby(flats, lambda file: file.parent):
+        files = list(members)
+        path = find_imat_log(folder, files[0].stem, "radiography")
+        monitor = read_imat_log(path).monitor if path else None
+        if monitor is None or len(monitor) != len(files):
+            return None
+        logs.append(monitor)
+    return np.concatenate(logs)

@@ -124,8 +124,8 @@ def _paired(
         if (field.counts and others) or (lines := _lines_of(field, listed)) is None:
             continue
         order = np.argsort(others[0].values if others else lines)
-        counter = others[0].values[order].astype(np.int64) if others else None
-        return Ordered([files[index] for index in order], counter, listed[lines[order]])
+        numbers = others[0].values[order].astype(np.int64) if others else None
+        return Ordered([files[index] for index in order], numbers, listed[lines[order]])
     return None
 
 

@@ -35,7 +35,7 @@ def _by_half_turns(scan: Scan, motor: Translation) -> tuple[list[float], float]:
     assert scan.angles is not None
     mm = np.resize(motor.mm, len(scan.angles))
     steps = abs(np.diff(np.unwrap(scan.angles)))
-    each = max(round(np.pi / max(np.median(steps), 1e-9)), 16)
+    each = max(round(np.pi / max(float(np.median(steps)), 1e-9)), 16)
     pieces = np.array_split(mm[np.isfinite(mm)], max(round(len(mm) / each), 1))
     pieces = [piece for piece in pieces if len(piece) >= 4]
     # Between the medians of its quarters: a helix rises in all three, and one re-centring in one.

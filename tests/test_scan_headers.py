@@ -322,3 +322,11 @@ def test_a_channel_is_not_time(tmp_path):
 def test_a_scan_that_lends_its_flats_stays_in_the_series(tmp_path):
     paths = [exchange(tmp_path / name) for name in ("a.h5", "b.h5")]
     assert [scan.path for scan in opened(paths, flats=paths[0])] == paths
+
+
+def test_a_four_dimensional_scan_is_reconstructed_as_a_series(tmp_path, clean):
+    data = np.stack([counts()] * 2)
+    path = write_exchange(tmp_path / "s.h5", data, flats=level(FLAT, data[0]), darks=level(DARK, data[0]))
+    volumes = rebuilt(path)
+    assert len(volumes) == 2
+    assert error(volumes, clean) < 1e-4

@@ -45,23 +45,29 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Flipped:
-    """A source whose rows or columns are read in reverse."""
+class _View:
+    """Another source's images, rearranged."""
 
     stored: Source
-    flips: Flips
 
     @property
     def files(self) -> tuple[Path, ...]:
         return self.stored.files
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.stored.shape
-
-    @property
     def dtype(self) -> np.dtype:
         return self.stored.dtype
+
+
+@dataclass(frozen=True)
+class Flipped(_View):
+    """A source whose rows or columns are read in reverse."""
+
+    flips: Flips
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.stored.shape
 
     @property
     def packed(self) -> tuple[int, int]:
@@ -75,22 +81,12 @@ class Flipped:
 
 
 @dataclass(frozen=True)
-class Transposed:
+class Transposed(_View):
     """A source whose columns are read as rows. Each image has to be read whole."""
-
-    stored: Source
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return self.stored.files
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.stored.shape[0], self.stored.shape[2], self.stored.shape[1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.stored.dtype
 
     @property
     def packed(self) -> tuple[int, int]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
-from tomo4d.errors import InputError, as_input_error
+from tomo4d.errors import InputError
 from tomo4d.io.scans.axes import COLUMN, IMAGE, ROW, TIME, axis_roles
 from tomo4d.io.scans.scan import Images, check_stack
+from tomo4d.io.tiff import opened
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def from_sinograms(name: Path, pages: Images) -> Images:
 
 def time_points_of(path: Path, pages: Images, sinograms: bool) -> list[Images]:
     """The projections of each time point in one file, by the names of its axes."""
-    with as_input_error(f"{path} is cut off or damaged"), tifffile.TiffFile(path) as file:
+    with opened(path) as file:
         axes, shape = file.series[0].axes, file.series[0].shape
     if len(shape) < 3 or np.prod(shape[:-2]) != len(pages):
         return [from_sinograms(path, pages) if sinograms or len(pages) == 1 else pages]

@@ -8,9 +8,12 @@ import pytest
 import tifffile
 
 from tests.scans import (
+    DARK,
+    FLAT,
     add,
     counts,
     error,
+    level,
     opened,
     pixels,
     rebuilt,
@@ -326,7 +329,9 @@ def test_a_scan_that_lends_its_flats_stays_in_the_series(tmp_path):
 
 def test_a_four_dimensional_scan_is_reconstructed_as_a_series(tmp_path, clean):
     data = np.stack([counts()] * 2)
-    path = write_exchange(tmp_path / "s.h5", data, flats=level(FLAT, data[0]), darks=level(DARK, data[0]))
+    path = write_exchange(
+        tmp_path / "s.h5", data, flats=level(FLAT, data[0]), darks=level(DARK, data[0])
+    )
     volumes = rebuilt(path)
     assert len(volumes) == 2
     assert error(volumes, clean) < 1e-4

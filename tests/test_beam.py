@@ -243,6 +243,19 @@ def test_saturated_air_of_an_unknown_level_is_refused(tmp_path, ceiling):
         rebuilt(scan)
 
 
+def test_a_spell_of_saturation_below_the_top_of_the_type_is_refused(tmp_path):
+    beam = 3700 * np.where((DEGREES > 100) & (DEGREES < 120), 1.3, 1)[:, None, None]
+    images = recorded(beam * light()).clip(0, 4095)
+    scan = write_exchange(tmp_path / "s.h5", images, DEGREES, level(3700, images), level(0, images))
+    with pytest.raises(tomo4d.InputError, match="saturated"):
+        rebuilt(scan)
+
+
+def test_a_shutter_that_opens_late_does_not_hide_the_centre(tmp_path):
+    rebuilt(write_nxtomo(tmp_path / "s.nxs", counts(center=66, beam=DEGREES > 2, seed=0)))
+    assert manifest(tmp_path / "s.out")["center"] == pytest.approx([66], abs=0.15)
+
+
 def test_saturated_air_is_filled_in_where_the_exposures_give_its_level(tmp_path, clean):
     images = recorded(1.3 * 60_000 * light() + DARK)
     stack = np.concatenate([level(DARK, images), level(60_000 + DARK, images), images])

@@ -7,11 +7,12 @@ import numpy as np
 
 from tomo4d.kernels.corrections import air
 from tomo4d.kernels.corrections.chain import Corrections, Recorded
+from tomo4d.kernels.corrections.saturation import find_ceiling
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 from tomo4d.tasks.survey import bands
 
-VERSION = 1
+VERSION = 2
 BYTES_PER_COLUMN = 300  # of each projection
 _CLIPPED_STRIP = 0.6  # of its pixels; with fewer, the ceiling only trims the noise
 _COARSE_COLUMNS = 32
@@ -21,6 +22,10 @@ def watch(exposure: Exposure, overhangs: bool) -> Done:
     """`overhangs` says that the sample reaches past a side of the detector."""
     rows = bands(exposure.lit.rows)
     recorded = exposure.read(np.concatenate(rows))
+    if exposure.calibration and exposure.calibration.ceiling < np.inf:
+        # The calibration saw few projections, and others may be brighter.
+        ceiling = find_ceiling(recorded.values, noisy=False)
+        recorded = recorded._replace(ceiling=min(ceiling, recorded.ceiling))
     stack, faults = Corrections(zingers=False).mend(recorded, np)
     ends = np.cumsum([len(band) for band in rows])[:-1]
 
@@ -43,6 +48,7 @@ def watch(exposure: Exposure, overhangs: bool) -> Done:
     result |= _failures(faults, stack.shape, ends) | {"turning": _turning(profiles)}
     if clipped is not None:
         result["saturated"] = _saturation(recorded, marks, profiles, usable, found)
+        result["ceiling"] = recorded.ceiling
     return Done(result, [])
 
 

@@ -171,6 +171,10 @@ def _level(run: Run, part: Progress, results: dict[int, dict], unpacking: bool) 
     memory = beam.BYTES_PER_COLUMN * columns * part.series.projections
     beams = dict(zip(blocks, run.runner.run("beam", list(blocks.values()), memory), strict=True))
     for number, found in beams.items():
+        source = part.sources[scan := part.series.frames[number].scan]
+        if source.calibration and found.get("ceiling", np.inf) < source.calibration.ceiling:
+            lowered = replace(source.calibration, ceiling=found["ceiling"])
+            part.sources[scan] = replace(source, calibration=lowered)
         if found["levels"] and run.settings.level_air:
             levels = np.array(found["levels"])
             part.alignments[number] = replace(part.alignments[number], air_level=levels)

@@ -20,6 +20,7 @@ from tomo4d.tasks.exposure import Exposure
 
 VERSION = 3
 _BANDS, _BAND_ROWS = 7, 4
+_MOST_BLANK = 0.3  # of the views that are matched
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
     rows, shape = bands(views.lit.rows), (len(views.lit.rows), len(views.lit.columns))
     corrections = Corrections(logarithmic=views.calibration is None, stripes=False)
     by_band, faults = band_sinograms(views, rows, corrections, 0)
+    if 0 < faults["blank"] <= _MOST_BLANK:  # Filled in, they would match, but not at the axis.
+        lines = corrections.mend(views.read(np.concatenate(rows)), np)[1]["blank"] // shape[1]
+        lit = np.flatnonzero(np.bincount(lines % len(held), minlength=len(held)) <= len(rows) / 2)
+        if 4 <= len(lit) < len(held):
+            return survey(views.select(lit), angles[held[lit]], np.arange(len(lit)))
     found = _find_center(by_band, angles, held)
     tilt = _find_tilt(views, corrections, found)
     if slope := tilt.slope(shape):
@@ -81,7 +87,6 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
         found = _find_center(by_band, angles, held)
     sinograms = np.concatenate(by_band)
     edges = inspect_edges(by_band, sample_seen=bool(np.isfinite(found.error)))
-    # Views that were filled in would match something, but not at the axis.
     trusted = np.isfinite(found.error) and faults["blank"] < 0.1
     column = found.center + views.lit.columns.start
     result: dict[str, Any] = {"center": column, "error": found.error if trusted else None}

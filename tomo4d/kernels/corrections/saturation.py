@@ -19,7 +19,7 @@ def find_ceiling(images: np.ndarray, noisy: bool) -> float:
     if top in _FULL_SCALES or noisy:
         piled = np.count_nonzero(images == top)
         below = np.count_nonzero(images >= top - 4) - piled
-        if piled >= 4 and (piled > below / 4 if top in _FULL_SCALES else piled > 50 + 2 * below):
+        if piled >= 4 and (piled > below / 2 if top in _FULL_SCALES else piled > 50 + 2 * below):
             return top
     return float(np.iinfo(images.dtype).max) if images.dtype.kind in "ui" else np.inf
 

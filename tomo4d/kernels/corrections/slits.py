@@ -49,7 +49,7 @@ def lit_in_projections(views: np.ndarray, kind: str) -> Lit:
         finite = views[np.isfinite(views)]
         if not finite.size or np.ptp(np.quantile(finite, [0.05, 0.95])) > 20:  # in other units
             return Lit.whole(views.shape[1:])
-        views = np.exp(np.minimum(np.quantile(finite, 0.2) - views, 3))
+        views = np.exp(np.minimum(-views, 3))
     views = np.nan_to_num(views, posinf=0, neginf=0)
     if kind != "counts":  # A shadow divided by a shadow is only noise.
         rough = np.median(abs(np.diff(_some(views, 1), axis=2, append=0)), axis=(0, 1))
@@ -57,8 +57,10 @@ def lit_in_projections(views: np.ndarray, kind: str) -> Lit:
         views = views * (rough < max(0.15, 5 * np.median(rough)))
     by_row, by_column = (_brightest(views, axis) for axis in (2, 1))
     top, bottom = (_past_still_shadow(side, _BLACK) for side in (by_row, by_row[:, ::-1]))
+    shows_air = kind == "counts" or bool(abs(np.quantile(_some(views, 1), 0.95) - 1) < 0.05)
     left, right = (
-        _past_still_shadow(side, _DEEP if kind == "counts" else _BLACK, light=kind == "counts")
+        _past_still_shadow(side, _DEEP if kind == "counts" else _BLACK)
+        or shows_air * _past_faint_shadow(side)
         for side in (by_column, by_column[:, ::-1])
     )
     return _inside(views.shape[1:], top, bottom, left, right)
@@ -66,7 +68,8 @@ def lit_in_projections(views: np.ndarray, kind: str) -> Lit:
 
 def without_slits(views: np.ndarray) -> np.ndarray:
     """Of (view, row, column) whose kind is yet to be told from their edges."""
-    views = lit_in_projections(views, "attenuation").crop(views)
+    if not 0.9 < np.median(views[..., [0, -1]], axis=(0, 1)).max() < 1.1:  # Or that is air.
+        views = lit_in_projections(views, "attenuation").crop(views)
     inner = lit_in_projections(views, "counts").crop(views)
     width, high = max(inner.shape[2] // 40, 1), np.quantile(inner, 0.9)
     # In line integrals the air is dark too, but what follows it is not level, nor the brightest.
@@ -102,20 +105,20 @@ def _brightest(views: np.ndarray, axis: int) -> np.ndarray:
     return profiles[with_beam] / np.maximum(peaks[with_beam], 1e-30)
 
 
-def _past_still_shadow(profiles: np.ndarray, depth: float, light: bool = False) -> int:
-    """With `light`, a faint shadow counts too, if air follows it and a sample follows the air."""
-    if not len(profiles):
+def _past_still_shadow(profiles: np.ndarray, depth: float) -> int:
+    if not len(profiles) or not (start := _past_shadow(profiles.max(axis=0), depth)):
         return 0
-    bright, dim = profiles.max(axis=0), profiles.min(axis=0)
-    start = _past_shadow(bright, depth)
-    if not start and light and (start := _past_shadow(bright, _LIGHT)):
-        inner = dim[start : len(dim) - start]
-        # The wall of a tube darkens inwards before it brightens.
-        rises = bright[:start].min() > 0.9 * bright[0] - 0.02
-        if not (rises and bright[start] > 0.8 and inner.size and inner.min() < 0.9 * bright[start]):
-            return 0
-    still = start and np.median((bright - dim)[:start]) < 0.1
-    return start if still and start <= _WIDEST_SHADE * len(bright) else 0
+    still = np.median(np.ptp(profiles[:, :start], axis=0)) < 0.1
+    return start if still and start <= _WIDEST_SHADE * profiles.shape[1] else 0
+
+
+def _past_faint_shadow(profiles: np.ndarray) -> int:
+    """It counts only if air follows it, and a sample follows the air."""
+    if not (start := _past_still_shadow(profiles, _LIGHT)):
+        return 0
+    bright, inner = profiles.max(axis=0), profiles[:, start:-start]
+    rises = bright[:start].min() > 0.9 * bright[0] - 0.02  # The wall of a tube darkens at first.
+    return start if rises and bright[start] > 0.8 and inner.min() < 0.9 * bright[start] else 0
 
 
 def _past_shadow(profile: np.ndarray, depth: float) -> int:

@@ -1,9 +1,11 @@
 """What the tests of engines, queues and servers share."""
 
+import asyncio
 import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -15,7 +17,7 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
-from distributed import LocalCluster
+from distributed import LocalCluster, Security, rpc
 
 from tests.scans import counts, write_nxtomo
 from tomo4d.io.workspace import Workspace
@@ -66,14 +68,50 @@ def series(path, frames=6, rows=3, columns=128, projections=30, **options):
     return write_nxtomo(path, counts(degrees, columns, rows, seed=0), degrees, **options)
 
 
-def listening(*processes):
-    """Every address on which these processes and their children accept connections."""
+def listening_at(*processes):
+    """Every address and port on which these processes and their children accept connections."""
     found = set()
     for process in (each for p in processes for each in [p, *p.children(recursive=True)]):
         with suppress(psutil.NoSuchProcess):
-            sockets = process.net_connections()
-            found |= {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
+            addresses = (s.laddr for s in process.net_connections() if s.status == "LISTEN")
+            found |= {(ip.removeprefix("::ffff:"), port) for ip, port in addresses}
     return found
+
+
+def listening(*processes):
+    return {ip for ip, _ in listening_at(*processes)}
+
+
+def check_only_the_key_is_let_in(addresses, security):
+    """Each is a Dask server, which answers neither plain TCP, nor another cluster's key."""
+
+    async def identity(address, **options):
+        async with rpc(
+            address, timeout=0.3 if options["connection_args"] is not key else 60, **options
+        ) as server:
+            return (await server.identity())["type"]
+
+    key, stranger = (
+        each.get_connection_args("client") for each in (security, Security.temporary())
+    )
+    stranger["ssl_context"].verify_mode = ssl.CERT_NONE  # so that it is the server that refuses
+    kinds = []
+    for ip, port in addresses:
+        for protocol, arguments in ("tcp", {}), ("tls", stranger):
+            with pytest.raises(OSError):
+                asyncio.run(identity(f"{protocol}://{ip}:{port}", connection_args=arguments))
+        kinds.append(asyncio.run(identity(f"tls://{ip}:{port}", connection_args=key)))
+    return sorted(kinds)
+
+
+def check_kept_secret(secret, process, *folders):
+    """It is on no command line of the process or its children, and in no file of the folders."""
+    for each in process, *process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            assert secret not in " ".join(each.cmdline())
+    for file in (file for folder in folders for file in folder.rglob("*") if file.is_file()):
+        with suppress(FileNotFoundError):
+            assert secret.encode() not in file.read_bytes(), file
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import json
 import os
+import pty
 import re
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -16,7 +16,16 @@ import pytest
 
 import tomo4d
 from tests.browsing import chromium
-from tests.facility import TOMO4D, eventually, listening, series, tomo4d_says, unanswered_address
+from tests.facility import (
+    TOMO4D,
+    check_kept_secret,
+    eventually,
+    listening,
+    python,
+    series,
+    tomo4d_says,
+    unanswered_address,
+)
 from tests.scans import manifest, rebuilt, stored
 from tomo4d import vision
 from tomo4d.jobs.catalogue import JOBS
@@ -57,7 +66,7 @@ class Api:
 
     def ended(self, run):
         def state():
-            time.sleep(0.5)
+            time.sleep(0.25)
             return (found := self(f"/flow_runs/{run}")["state"])["type"] in ENDED and found
 
         return eventually(state, 180)
@@ -66,32 +75,38 @@ class Api:
         return self(f"/{kind}/filter", {"flow_runs": {"id": {"any_": [run]}}})
 
 
-@contextmanager
-def serving(home, *options, auth=None, **environment):
-    with unanswered_address() as address:
-        url, log = f"http://{address}", home / "serve.log"
-    environment = os.environ | {"PREFECT_HOME": str(home / "prefect")} | environment
-    line = [*TOMO4D, "serve", "--port", address.partition(":")[2], *options]
-    with (
-        log.open("w") as file,
-        psutil.Popen(line, env=environment, stdout=file, stderr=file) as process,
-    ):
-        try:
-            api = Api(url, auth=auth)
-            eventually(lambda: process.poll() is not None or "Serving" in log.read_text(), 180)
-            assert process.poll() is None, log.read_text()
-            yield SimpleNamespace(url=url, api=api, process=process, log=log, home=home)
-        finally:
-            if process.poll() is None:
-                process.terminate()
-            process.wait(60)
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("server")
-    with serving(home, "--runs=2", "--device=cpu", OMP_NUM_THREADS="8") as running:
-        yield running
+    """Started in a terminal, with no password given."""
+    home, logs = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("logs")
+    with unanswered_address() as address:
+        url, log = f"http://{address}", logs / "serve.log"
+    user = {"HOME": str(home), "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2"}
+    line = [*TOMO4D, "serve", "--port", address.partition(":")[2], "--runs=2", "--device=cpu"]
+    screen, terminal = pty.openpty()
+    environment = os.environ | user | {"OMP_NUM_THREADS": "8"}
+    with (
+        log.open("w") as file,
+        open(screen) as shown,  # noqa: PTH123
+        psutil.Popen(line, env=environment, stdout=terminal, stderr=file) as process,
+    ):
+        os.close(terminal)
+        try:
+            link = next(said.strip() for said in shown if "/sign-in/" in said)
+            password = (home / ".tomo4d/prefect-password").read_text().strip()
+            yield SimpleNamespace(
+                url=url,
+                api=Api(url, auth=tuple(password.split(":"))),
+                process=process,
+                log=log,
+                home=home,
+                link=link,
+                password=password,
+                joined={"HOME": str(home), "PREFECT_API_URL": f"{url}/api"},
+            )
+        finally:
+            process.terminate()
+            process.wait(60)
 
 
 def test_the_server_is_private_and_serves_every_job(server):
@@ -101,8 +116,10 @@ def test_the_server_is_private_and_serves_every_job(server):
     }
     assert listening(server.process) == {"127.0.0.1"}
     assert server.api("/admin/settings")["server"]["analytics_enabled"] is False
-    for header in {"Origin": "http://elsewhere.test"}, {"Host": "elsewhere.test"}:
-        assert server.api.http.post("/flows/filter", headers=header).status_code == 403
+    assert (server.home / ".tomo4d/prefect-password").stat().st_mode & 0o777 == 0o600
+    for auth in None, ("tomo4d", "wrong"):
+        assert Api(server.url, auth=auth).http.post("/flows/filter").status_code == 401
+    assert httpx.get(f"{server.url}/sign-in/wrong", trust_env=False).is_redirect
 
 
 def test_a_vision_deployment_shows_the_scores_of_a_direct_run(server, tmp_path):
@@ -135,6 +152,9 @@ def test_a_run_starts_from_the_form_and_shows_its_artifacts(server, page, tmp_pa
     scan, out, requested = series(tmp_path / "s.nxs", frames=3), tmp_path / "<b>out", []
     tomo4d.reconstruct(scan, out, bin=2)  # The form's own `bin` of 1 must not override this.
     page.on("request", lambda request: requested.append(request.url))
+    page.goto(server.link, wait_until="commit")
+    page.wait_for_url(lambda url: url != server.link, wait_until="commit")
+    assert httpx.get(server.link, trust_env=False).is_redirect  # It works only once.
     page.goto(f"{server.url}/deployments/deployment/{server.api.deployment('run')['id']}/run")
     page.get_by_role("button", name="Add item").first.click()
     page.get_by_role("tabpanel").get_by_role("textbox").first.fill(str(scan))
@@ -143,9 +163,14 @@ def test_a_run_starts_from_the_form_and_shows_its_artifacts(server, page, tmp_pa
     page.get_by_text(JOBS["run"].settings.model_fields["classes"].description).wait_for()
     page.screenshot(path=tmp_path / "form.png")
     page.get_by_role("spinbutton", name=re.compile(r"^Steps")).fill("10")
-    with page.expect_response("**/create_flow_run") as answer:
-        page.get_by_role("button", name="Submit").click()
-    run = answer.value.json()["id"]
+
+    def submitted():  # 503 means that the database was busy.
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        assert answer.value.ok or answer.value.status == 503, answer.value.text()
+        return answer.value.json().get("id")
+
+    run = eventually(submitted)
     page.goto("about:blank")  # The UI's polling would slow the run down.
     assert server.api.ended(run)["type"] == "COMPLETED"
     assert manifest(out)["settings"]["bin"] == 2
@@ -194,6 +219,9 @@ def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_pa
     run = server.api.trigger("cancel", scans=scan, out=cancelled, center=63.5, **ENDLESS)
     eventually(lambda: list(cancelled.rglob("c.*")))
     workers = server.process.children(recursive=True)
+    database = server.home / ".tomo4d/prefect"
+    secret = server.password.partition(":")[2]
+    check_kept_secret(secret, server.process, tmp_path, server.log.parent, database)
     server.api(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
     assert server.api.ended(run)["type"] == "CANCELLED"
     assert not psutil.wait_procs(workers, 60)[1]
@@ -202,9 +230,8 @@ def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_pa
     # A command that reports to the server, ended as SLURM ends a job.
     line = [*TOMO4D, "reconstruct", scan, "-o", ended, "--center=63.5"]
     line += [f"--{name}={value}" for name, value in ENDLESS.items()]
-    joined = {"PREFECT_API_URL": f"{server.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
     with subprocess.Popen(
-        line, env=os.environ | joined, stderr=subprocess.PIPE, text=True
+        line, env=os.environ | server.joined, stderr=subprocess.PIPE, text=True
     ) as command:
         eventually(lambda: list(ended.rglob("c.*")))
         command.send_signal(signal.SIGTERM)
@@ -216,28 +243,34 @@ def test_cancelling_or_ending_a_run_stops_its_workers_and_says_so(server, tmp_pa
     )
 
 
-def test_a_schedule_runs_and_outlasts_a_second_serve_that_joins_with_the_password(tmp_path):
+def test_a_schedule_runs_and_outlasts_a_second_serve_that_joins_with_the_password(server, tmp_path):
     scan, out = series(tmp_path / "s.nxs", frames=3), tmp_path / "out"
-    password = {"PREFECT_API_AUTH_STRING": "beamline:secret"}
-    with serving(tmp_path, auth=("beamline", "secret"), **password) as server:
-        assert Api(server.url).http.post("/flows/filter").status_code == 401
-        path = f"/deployments/{server.api.deployment('reconstruct')['id']}"
-        settings = {"scans": [str(scan)], "out": str(out)}
-        server.api(path, {"parameters": {"settings": settings}}, "PATCH")
-        (made,) = server.api(f"{path}/schedules", [{"schedule": {"interval": 5}, "active": False}])
-        joined = {"PREFECT_API_URL": f"{server.url}/api", "PREFECT_HOME": str(tmp_path / "home")}
-        assert "401 Unauthorized" in tomo4d_says("serve", **joined).stderr
-        environment = os.environ | joined | password
-        with subprocess.Popen(
-            [*TOMO4D, "serve"], env=environment, stdout=subprocess.PIPE
-        ) as second:
-            said = second.stdout.readline()
-            second.terminate()
-        assert said.decode().endswith(f" at {server.url}\n")
-        server.api(f"{path}/schedules/{made['id']}", {"active": True}, "PATCH")
-        eventually(lambda: (out / "run.json").exists() and manifest(out)["complete"])
-        assert np.array_equal(stored(out), rebuilt(scan))
-        server.api(f"{path}/schedules/{made['id']}", method="DELETE")
+    path = f"/deployments/{server.api.deployment('reconstruct')['id']}"
+    settings = {"scans": [str(scan)], "out": str(out)}
+    server.api(path, {"parameters": {"settings": settings}}, "PATCH")
+    (made,) = server.api(f"{path}/schedules", [{"schedule": {"interval": 3600}, "active": False}])
+    colleague = server.joined | {"HOME": str(tmp_path)}
+    assert "401 Unauthorized" in tomo4d_says("serve", **colleague).stderr
+    environment = os.environ | colleague | {"PREFECT_API_AUTH_STRING": server.password}
+    with subprocess.Popen([*TOMO4D, "serve"], env=environment, stdout=subprocess.PIPE) as second:
+        said = second.stdout.readline()
+        second.terminate()
+    assert said.decode().endswith(f" at {server.url}\n")
+    schedule = f"{path}/schedules/{made['id']}"
+    server.api(schedule, {"active": True, "schedule": {"interval": 5}}, "PATCH")
+    eventually(lambda: (out / "run.json").exists())
+    server.api(schedule, method="DELETE")
+    eventually(lambda: manifest(out)["complete"])
+    assert np.array_equal(stored(out), rebuilt(scan))
+
+
+def test_a_script_that_imports_a_flow_has_a_password(server):
+    script = "import prefect, tomo4d.flows.tomography; s = prefect.settings.get_current_settings()"
+    script += "; print(*(p and p.get_secret_value() for p in (s.api.auth_string, s.server.api.auth_string)))"
+    assert python("-c", script, **server.joined).stdout.split() == [server.password, "None"]
+    # With no server named, Prefect would start a temporary one with these settings.
+    given, required = python("-c", script, HOME=str(server.home)).stdout.split()
+    assert given == required not in ("None", server.password)
 
 
 def test_a_line_break_in_a_box_of_the_form_is_not_part_of_the_path():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -68,7 +69,7 @@ def status(out: str, as_json: bool) -> None:
 def serve(settings: ServeSettings) -> None:
     """Offer every job in Prefect's UI and API, and carry out their runs.
 
-    It joins the server at PREFECT_API_URL, or else starts one.
+    It joins the server at PREFECT_API_URL, or else starts one with a password of its own.
     """
     from tomo4d.flows.own_server import own_server
     from tomo4d.flows.server import check_reachable
@@ -80,12 +81,16 @@ def serve(settings: ServeSettings) -> None:
             if settings.model_fields_set & {"host", "port"}:
                 raise InputError("--host and --port start a server. Unset PREFECT_API_URL first.")
             check_reachable(url)
+            signing_in = ""
         else:
-            url = stack.enter_context(own_server(settings.host, settings.port))
+            url, link, place = stack.enter_context(own_server(settings.host, settings.port))
+            signing_in = f"\nIts password is in {place}."
+            if sys.stdout.isatty():  # Others may be able to read a log.
+                signing_in += f" This link signs one browser in:\n{link}"
         from tomo4d.flows.deployments import serve_flows
 
         said = f"Serving {', '.join(JOBS)} and the vision tasks at {url.removesuffix('/api')}"
-        serve_flows(settings.runs, lambda: click.echo(said))
+        serve_flows(settings.runs, lambda: click.echo(said + signing_in))
 
 
 @command(WatchSettings, click.Argument(["folder"]), PREFECT, JSON)

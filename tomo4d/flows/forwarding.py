@@ -7,9 +7,12 @@ from prefect import Flow, flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment, flow_run
 
+from tomo4d.flows import passwords
 from tomo4d.flows.reporting import reported
 from tomo4d.jobs.catalogue import Job
 from tomo4d.jobs.served import from_form
+
+passwords.supply()  # for a script that calls a flow itself
 
 
 def _as_task(name: str, stage: Callable[[], None]) -> None:

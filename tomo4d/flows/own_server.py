@@ -1,33 +1,44 @@
 """A Prefect server on a thread of its own: the one that `serve` starts, or a temporary one."""
 
+import base64
 import ipaddress
 import os
+import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 from tomo4d.errors import InputError, RunError
+from tomo4d.flows import passwords
 from tomo4d.settings.compute import LOOPBACK
+
+_SIGN_IN_PAGE = '<script>localStorage["prefect-password"] = "{}"; location.replace("/")</script>'
+
+
+class OwnServer(NamedTuple):
+    url: str  # of the UI
+    sign_in_link: str  # It works once, so that its copies in a history are of no use.
+    password_is_in: str
 
 
 @contextmanager
-def own_server(host: str, port: int) -> Iterator[str]:
-    """Yield the UI's address. Enter it before importing Prefect, which reads its settings once."""
-    password = os.environ.get("PREFECT_API_AUTH_STRING") or os.environ.get(
+def own_server(host: str, port: int) -> Iterator[OwnServer]:
+    """Enter it before importing Prefect, which reads its settings once."""
+    given = os.environ.get("PREFECT_API_AUTH_STRING") or os.environ.get(
         "PREFECT_SERVER_API_AUTH_STRING", ""
     )
-    with _bound(host, port, password) as listener:
+    with _bound(host, port, given) as listener, ExitStack() as stack:
+        password = given or stack.enter_context(passwords.kept_for(port))
         address = ipaddress.ip_address(listener.getsockname()[0])
         reached = ipaddress.ip_address(LOOPBACK) if address.is_unspecified else address
         authority = f"[{reached}]:{port}" if reached.version == 6 else f"{reached}:{port}"
         home = Path(os.environ.setdefault("PREFECT_HOME", str(Path.home() / ".tomo4d" / "prefect")))
-        home.expanduser().mkdir(parents=True, exist_ok=True)
+        home.expanduser().mkdir(0o700, parents=True, exist_ok=True)
         os.environ.update(
             PREFECT_API_URL=f"http://{authority}/api",
             PREFECT_SERVER_UI_API_URL="/api",
@@ -36,16 +47,11 @@ def own_server(host: str, port: int) -> Iterator[str]:
         )
         # By default a schedule that is switched on may wait a minute for its first run.
         os.environ.setdefault("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "10")
-        if password:
-            os.environ.update(
-                PREFECT_API_AUTH_STRING=password, PREFECT_SERVER_API_AUTH_STRING=password
-            )
-        with _running(listener, None if password else str(reached)):
-            yield (
-                f"http://{socket.gethostname()}:{port}"
-                if address.is_unspecified
-                else f"http://{authority}"
-            )
+        passwords.require(password)
+        link = f"/sign-in/{secrets.token_urlsafe()}"
+        with _running(listener, routes=[_sign_in_route(link, password)]):
+            url = f"http://{f'{socket.gethostname()}:{port}' if address.is_unspecified else authority}"
+            yield OwnServer(url, url + link, "your environment" if given else str(passwords.file()))
 
 
 @contextmanager
@@ -57,7 +63,8 @@ def temporary_server() -> Iterator[str]:
             PREFECT_SERVER_UI_ENABLED="false",
             PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         )
-        with _running(listener, LOOPBACK, ephemeral=True):
+        passwords.require(passwords.new())
+        with _running(listener, ephemeral=True):
             yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
 
 
@@ -68,8 +75,8 @@ def _bound(host: str, port: int, password: str) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not password and not ipaddress.ip_address(address[0]).is_loopback:
             raise InputError(
-                f"--host {host} lets other machines run code as you. Set"
-                " PREFECT_API_AUTH_STRING=user:password first, or leave --host out."
+                f"--host {host} lets other machines run code as you. Choose the password that they"
+                " need with PREFECT_API_AUTH_STRING=user:password, or leave --host out."
             )
         return socket.create_server(address, family=family)
     except OSError as error:
@@ -79,30 +86,25 @@ def _bound(host: str, port: int, password: str) -> socket.socket:
         ) from None
 
 
-def _for_own_pages(app: Any, address: str) -> Any:
-    """Without a password, any web page in the user's browser could otherwise start a run."""
-    from starlette.datastructures import Headers
-    from starlette.responses import PlainTextResponse
+def _sign_in_route(link: str, password: str) -> Any:
+    """A page that does what the UI's own login form does."""
+    from starlette.responses import HTMLResponse, RedirectResponse
+    from starlette.routing import Route
 
-    names = address, "localhost"
+    pages = [_SIGN_IN_PAGE.format(base64.b64encode(password.encode()).decode())]
 
-    async def checked(scope: Any, receive: Any, send: Any) -> None:
-        headers = Headers(raw=scope.get("headers", []))
-        own = f"http://{headers.get('host', 'localhost')}"
-        # A site can also point its own name at loopback, and so be the origin and the host.
-        foreign = headers.get("origin", own) != own or urlsplit(own).hostname not in names
-        await (PlainTextResponse("Another site's request", 403) if foreign else app)(
-            scope, receive, send
-        )
+    async def sign_in(request: Any) -> Any:
+        if pages and secrets.compare_digest(request.scope["raw_path"], link.encode()):
+            return HTMLResponse(pages.pop(), headers={"Cache-Control": "no-store"})
+        return RedirectResponse("/")
 
-    return checked
+    return Route("/sign-in/{ticket}", sign_in)
 
 
 @contextmanager
 def _running(
-    listener: socket.socket, unguarded: str | None, ephemeral: bool = False
+    listener: socket.socket, routes: Sequence[Any] = (), ephemeral: bool = False
 ) -> Iterator[None]:
-    """`unguarded` is the loopback address of a server that has no password."""
     import uvicorn
     from prefect.server.api import collections
     from prefect.server.api.server import create_app
@@ -110,13 +112,8 @@ def _running(
     # The UI asks for these lists. With no address to fetch, the server reads the copies it ships.
     collections.KNOWN_VIEWS.update(dict.fromkeys(collections.KNOWN_VIEWS, ""))
     app = create_app(ephemeral=ephemeral, final=ephemeral)
-    server = uvicorn.Server(
-        uvicorn.Config(
-            _for_own_pages(app, unguarded) if unguarded else app,
-            log_level="warning",
-            timeout_graceful_shutdown=5,
-        )
-    )
+    app.router.routes[:0] = routes
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tomo4d.errors import InputError
+from tomo4d.flows import passwords
 from tomo4d.flows.own_server import temporary_server
 
 log = logging.getLogger("tomo4d")
@@ -45,6 +46,7 @@ def check_reachable(url: str) -> None:
     from httpx import HTTPStatusError
     from prefect.client.orchestration import get_client
 
+    passwords.supply()
     with get_client(sync_client=True) as client:
         if failure := client.api_healthcheck():
             raise InputError(
@@ -56,6 +58,6 @@ def check_reachable(url: str) -> None:
         except HTTPStatusError as error:
             raise InputError(
                 f"The Prefect server at {url} answers {error.response.status_code}"
-                f" {error.response.reason_phrase}. If it has a password, set"
-                " PREFECT_API_AUTH_STRING=user:password."
+                f" {error.response.reason_phrase}. Set PREFECT_API_AUTH_STRING to its user:password."
+                " Whoever started it with `tomo4d serve` has that in ~/.tomo4d/prefect-password."
             ) from None

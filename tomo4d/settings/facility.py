@@ -15,7 +15,7 @@ class ServeSettings(ComputeSettings):
     host: str = Field(
         LOOPBACK,
         min_length=1,
-        description="Where to listen. Beyond loopback it needs PREFECT_API_AUTH_STRING=user:password.",
+        description="Where to listen. Beyond loopback, choose PREFECT_API_AUTH_STRING=user:password.",
     )
     port: int = Field(4200, ge=1, le=65535, description="The port of the UI and the API.")
     runs: int = Field(1, ge=1, le=64, description="How many runs go at once. Others wait.")

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 from contextlib import closing
@@ -10,6 +11,7 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -18,8 +20,11 @@ from distributed import LocalCluster
 
 import tomo4d
 from tests.facility import (
+    check_kept_secret,
+    check_only_the_key_is_let_in,
     dask_cluster,
     listening,
+    listening_at,
     needs_ray,
     running_in,
     series,
@@ -97,6 +102,14 @@ def test_a_cluster_without_workers_or_scheduler_is_an_error(tmp_path, monkeypatc
         executor.ready()
 
 
+def test_the_local_cluster_lets_in_only_its_own_key():
+    before = listening_at(psutil.Process())
+    with closing(DaskExecutor("local")) as executor:
+        ours, key = listening_at(psutil.Process()) - before, executor._client.security
+        assert check_only_the_key_is_let_in(ours, key) == ["Scheduler", "Worker"]
+        assert executor.submit(os.getpid, *executor.ready()).result() == os.getpid()
+
+
 class Crowd:
     """Counts the blocks that run at once in this process, and fails those beyond `room`."""
 
@@ -168,16 +181,20 @@ def test_processes_never_overwrite_each_others_slabs(tmp_path):
             assert np.allclose(stored(path.parent, path.name, 1)[0], halved, rtol=1e-6)
 
 
+def a_gpu(wanted, networks):
+    return device.Found("cuda", "a GPU")
+
+
 def test_several_gpus_get_a_dask_cuda_worker_each(monkeypatch, caplog):
-    """Only the call is checked, against a cluster of the class that dask-cuda's derives from."""
+    """Against a cluster of the class that dask-cuda's derives from."""
     asked = {}
 
     def cluster(**options):
         asked.update(options)
-        return LocalCluster(processes=False, **options)
+        return LocalCluster(processes=True, **options)
 
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
-    monkeypatch.setattr(device, "resolve", lambda wanted: ("cuda", "a GPU"))
+    monkeypatch.setattr(device, "resolve", a_gpu)
     monkeypatch.setattr(device, "gpu_count", lambda: 2)
     monkeypatch.setitem(sys.modules, "dask_cuda", None)
     with closing(Workers(ComputeSettings())) as workers:
@@ -185,8 +202,12 @@ def test_several_gpus_get_a_dask_cuda_worker_each(monkeypatch, caplog):
     assert "Only one of 2 GPUs" in caplog.text
     module = SimpleNamespace(LocalCUDACluster=cluster, __spec__=ModuleSpec("dask_cuda", None))
     monkeypatch.setitem(sys.modules, "dask_cuda", module)
-    with closing(Workers(ComputeSettings())) as workers:
+    before = listening_at(psutil.Process())
+    with mock.patch.dict(os.environ), closing(Workers(ComputeSettings())) as workers:
         assert dict(workers.run([device.current] * 4, 0, lambda: None))[3] == "cuda"
+        ours = listening_at(psutil.Process()) - before
+        kinds = check_only_the_key_is_let_in(ours, asked["security"])
+        assert kinds == ["Nanny", "Nanny", "Scheduler", "Worker", "Worker"]
     assert (asked["n_workers"], asked["threads_per_worker"], asked["host"]) == (2, 8, "127.0.0.1")
 
 
@@ -196,8 +217,16 @@ def ray_environment(number):
 
 
 @needs_ray
-def test_ray_stays_private_replaces_a_worker_and_takes_others_by_address(tmp_path, caplog):
+def test_ray_stays_private_replaces_a_worker_and_takes_others_by_address(
+    tmp_path, caplog, monkeypatch
+):
     import ray
+
+    (too_long_for_a_socket := tmp_path / ("long" * 20)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")  # as for the user's other clusters
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "another cluster's")
 
     with running_in(tmp_path / "out", engine="ray") as runner:
         check_a_killed_worker_is_replaced(runner, caplog)
@@ -208,18 +237,20 @@ def test_ray_stays_private_replaces_a_worker_and_takes_others_by_address(tmp_pat
         (head,) = (p for p in psutil.Process().children() if p.name() == "gcs_server")
         assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").is_file()
 
-        runner.workers._engine._dismiss()  # Its cores are free for the command that joins.
-        scan, address = series(tmp_path / "s.nxs"), ray.get_runtime_context().gcs_address
-        done = tomo4d_says(
-            "reconstruct",
-            scan,
-            "-o",
-            tmp_path / "joined",
-            "--engine=ray",
-            "--cluster",
-            address,
-            RAY_AUTH_TOKEN=head.environ()["RAY_AUTH_TOKEN"],
+        token = Path(head.environ()["RAY_AUTH_TOKEN_PATH"])
+        assert token.stat().st_mode & 0o777 == 0o600
+        check_kept_secret(
+            token.read_text(), psutil.Process(), tmp_path, token.with_name("session_latest")
         )
+
+        runner.workers._engine.executor._dismiss()  # Its cores are free for the command that joins.
+        scan, address = series(tmp_path / "s.nxs"), ray.get_runtime_context().gcs_address
+        line = "reconstruct", scan, "-o", tmp_path / "joined", "--engine=ray", "--cluster", address
+        monkeypatch.delenv("RAY_AUTH_MODE")
+        refused = tomo4d_says(*line)
+        assert (refused.returncode, "token" in refused.stderr) == (2, True), refused.stderr
+        monkeypatch.delenv("RAY_AUTH_TOKEN")
+        done = tomo4d_says(*line, RAY_AUTH_TOKEN_PATH=str(token))
         assert done.returncode == 0, done.stderr
     assert np.array_equal(stored(tmp_path / "joined"), rebuilt(scan))
     assert not head.is_running() or head.status() == psutil.STATUS_ZOMBIE

@@ -15,8 +15,11 @@ import pytest
 import tomo4d
 from tests.facility import (
     ROOT,
+    check_kept_secret,
+    check_only_the_key_is_let_in,
     eventually,
     listening,
+    listening_at,
     needs_slurm,
     running_in,
     series,
@@ -41,6 +44,10 @@ def site_file(folder, **values):
     values = {"memory": "3G", "logs": str(folder / "worker's logs %j")} | values
     (folder / "site.yaml").write_text(json.dumps(values))
     return str(folder / "site.yaml")
+
+
+def queued():
+    return slurm.call("squeue", "--all", "--noheader", "--format=%i").split()
 
 
 def prepared(name="reconstruct", **settings):
@@ -148,13 +155,13 @@ def test_a_submitted_job_requeues_at_its_time_limit_and_carries_on(tmp_path):
     line = ["submit", "reconstruct", "s.nxs", "-o", "out", "--site", site_file(folder), "--json"]
     line += [f"--{name}={value}" for name, value in options.items()]
     job = json.loads(tomo4d_says(*line, folder=folder).stdout)
-    assert "already queued" in tomo4d_says(*line, folder=folder).stderr
+    assert "already queued" in tomo4d_says(*line, folder=folder, SQUEUE_PARTITION="other").stderr
     eventually(lambda: len(list(out.rglob("c.*"))) >= 4)
     assert status(out)["state"] == "running"
     slurm.call("scancel", "--batch", "--signal=USR1", job["id"])  # as SLURM does before the limit
     eventually(lambda: status(out)["state"] == "queued")
     assert not manifest(out)["complete"]
-    eventually(lambda: job["id"] not in slurm.queue())
+    eventually(lambda: job["id"] not in queued())
     assert status_of(out)["state"] == "complete", Path(job["log"]).read_text()
     assert "Restarts=1" in slurm.call("scontrol", "show", "job", job["id"])
     assert sum(timing["reused"] for timing in manifest(out)["timings"].values()) > 13
@@ -164,10 +171,25 @@ def test_a_submitted_job_requeues_at_its_time_limit_and_carries_on(tmp_path):
 
 
 @needs_slurm
+def test_a_job_is_queued_until_it_ends_whatever_hides_it(tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    site = site_file(
+        tmp_path, memory=None, partition="hidden", options=["--hold", "--mem-per-cpu=3G"]
+    )
+    job = submitting.send(prepared(scans=series(tmp_path / "s.nxs"), out=out, site=site))
+    for name in "SQUEUE_STATES=running", "SQUEUE_PARTITION=main", "SLURM_CLUSTERS=other":
+        monkeypatch.setenv(*name.split("="))
+    assert status(out)["state"] == "queued"
+    slurm.cancel(slurm.JobId(job["id"]))
+    assert status(out)["state"] == "stopped"
+    assert slurm.states([slurm.JobId("999999", "test")]) == {}
+
+
+@needs_slurm
 def test_a_submitted_job_can_start_workers_of_its_own(tmp_path):
     scan, out, site = series(tmp_path / "s.nxs"), tmp_path / "out", site_file(tmp_path)
     submitting.send(prepared(scans=scan, out=out, site=site, cluster="slurm"))
-    eventually(lambda: not slurm.queue())
+    eventually(lambda: not queued())
     assert status(out)["state"] == "complete"
     assert np.array_equal(stored(out), rebuilt(scan))
     assert len(list(tmp_path.glob("worker*/*/*.log"))) == 2
@@ -183,20 +205,31 @@ def ended_by_slurm(folder, number):
         subprocess.run(["scancel", os.environ["SLURM_JOB_ID"]], check=True)
         time.sleep(60)
     file.write_text(f"whole {number}")
-    addresses = sorted(listening(psutil.Process().parent()))
+    addresses = sorted(listening_at(psutil.Process().parent()))
     return Done({"job": os.environ["SLURM_JOB_ID"], "listening": addresses}, [file])
 
 
 @needs_slurm
-def test_slurm_workers_that_end_mid_write_are_replaced(tmp_path):
-    out, site = tmp_path / "out", site_file(tmp_path, workers=1)
+def test_slurm_workers_that_end_mid_write_are_replaced(tmp_path, monkeypatch):
+    out, site = (
+        tmp_path / "out",
+        site_file(tmp_path, workers=1, memory="default", options=["--mem-per-cpu=1500"]),
+    )
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "300")  # as inside a submitted job
+    before = listening_at(psutil.Process())
     with running_in(out, cluster="slurm", site=site) as runner:
         results = runner.run("stage", blocks_of(partial(ended_by_slurm, out), 8))
         assert listening(psutil.Process()) == {"127.0.0.1"}
+        assert runner.workers.resources.memory == 1500 << 20
+        ours = {*map(tuple, results[-1]["listening"]), *listening_at(psutil.Process()) - before}
+        key = runner.workers._engine.executor._client.security
+        assert check_only_the_key_is_let_in(ours, key) == ["Nanny", "Scheduler", "Worker"]
+        assert {file.stat().st_mode & 0o777 for file in tmp_path.rglob("keys/*")} == {0o600}
+    check_kept_secret(key.tls_worker_key.splitlines()[5], psutil.Process(), tmp_path)
     assert [(out / f"{n}.txt").read_text() for n in range(8)] == [f"whole {n}" for n in range(8)]
     assert len({result["job"] for result in results}) == 3
-    assert all(result["listening"] == ["127.0.0.1"] for result in results)
-    eventually(lambda: not slurm.queue())
+    assert {ip for result in results for ip, _ in result["listening"]} == {"127.0.0.1"}
+    eventually(lambda: not queued())
 
 
 @needs_slurm

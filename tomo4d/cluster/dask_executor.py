@@ -1,16 +1,17 @@
-"""Dask: a scheduler of our own on loopback, or one that is already running."""
+"""Dask: a scheduler of our own, which only this run can use, or one that is already running."""
 
 import logging
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, KilledWorker, LocalCluster, Security
 
-from tomo4d.cluster.executor import Capacity, Executor, allotted
+from tomo4d.cluster import dask_preload
+from tomo4d.cluster.executor import Capacity, Executor
 from tomo4d.errors import InputError, RunError
 from tomo4d.kernels.arrays import thread_count
 from tomo4d.settings.compute import LOOPBACK
@@ -18,6 +19,17 @@ from tomo4d.settings.compute import LOOPBACK
 _CONNECT_SECONDS = 10
 # Dask serves HTTP even without a dashboard, and on every interface unless it is told where.
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
+_CONFIGURATION: dict[str, Any] = {
+    "distributed.worker.profile.enabled": False,  # It would take the GIL a hundred times a second.
+    # Nothing is served in the moment before the HTTP servers are stopped.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
+
+def preloads(role: str) -> list[str]:
+    """Ours, after any that the user has configured for a scheduler, a worker or a nanny."""
+    return [*dask.config.get(f"distributed.{role}.preload"), dask_preload.__name__]
 
 
 class DaskExecutor(Executor):
@@ -25,9 +37,14 @@ class DaskExecutor(Executor):
 
     def __init__(self, address: str, gpus: int = 0) -> None:
         """With several `gpus`, a local cluster has a worker for each."""
-        self._each: Capacity | None = None  # Known only for workers that we start.
+        self._threads = 0  # Known only for workers that we start.
         with ExitStack() as stack:
-            cluster = self._start(stack, gpus) if address in ("local", "slurm") else address
+            cluster = address
+            if address in ("local", "slurm"):
+                stack.enter_context(dask.config.set(_CONFIGURATION))
+                # Whoever reaches a scheduler or a worker can run code as this user, so only
+                # holders of this run's key may.
+                cluster = self._start(stack, Security.temporary(), gpus)
             try:
                 client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
             except (OSError, ValueError) as error:
@@ -35,20 +52,19 @@ class DaskExecutor(Executor):
             self._client = stack.enter_context(client)
             self._stack = stack.pop_all()
 
-    def _start(self, stack: ExitStack, gpus: int) -> Any:
-        # Its sampling profiler would take the GIL a hundred times a second.
-        stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
-        shares = max(gpus, 1)
-        self._each = Capacity(max(thread_count() // shares, 1), allotted(MEMORY_LIMIT) // shares)
+    def _start(self, stack: ExitStack, security: Security, gpus: int) -> Any:
+        self._threads = max(thread_count() // max(gpus, 1), 1)
         options = {
-            "threads_per_worker": 2 * self._each.threads,
+            "threads_per_worker": 2 * self._threads,
             "memory_limit": 0,  # Blocks are counted out to fit, and a paused worker never resumes.
             "host": LOOPBACK,
-            "protocol": "tcp://",
+            "protocol": "tls://",
+            "security": security,
             "scheduler_port": 0,
             "dashboard_address": ANY_LOOPBACK_PORT,
             "worker_dashboard_address": ANY_LOOPBACK_PORT,
-            "scheduler_kwargs": {"dashboard": False},
+            "scheduler_kwargs": {"dashboard": False, "preload": preloads("scheduler")},
+            "preload": preloads("worker"),
             "silence_logs": logging.CRITICAL,
         }
         if gpus > 1:
@@ -69,7 +85,7 @@ class DaskExecutor(Executor):
 
     def ready(self) -> dict[str, Capacity]:
         return {
-            address: self._each or Capacity(has["nthreads"], has["memory_limit"] or MEMORY_LIMIT)
+            address: Capacity(self._threads or has["nthreads"], has["memory_limit"] or sys.maxsize)
             for address, has in self._workers().items()
         }
 

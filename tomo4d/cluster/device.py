@@ -11,10 +11,11 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from tomo4d.errors import InputError
+from tomo4d.errors import explained
 from tomo4d.kernels.arrays import device_namespace, limit_threads, thread_count
 
 _GPU_BYTES_PER_BLOCK = 12 << 30
@@ -23,21 +24,45 @@ _NO_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED"
 _current: ContextVar[str] = ContextVar("device", default="cpu")
 
 
-def resolve(wanted: str) -> tuple[str, str]:
-    """The device to use, and its description."""
+class Found(NamedTuple):
+    device: str
+    description: str
+    why_not_gpu: str = ""
+
+
+def resolve(wanted: str, networks: bool = False) -> Found:
+    """A GPU if one is wanted and computes, with torch too if there are `networks`. Else the CPU."""
     if wanted == "cpu":
-        return "cpu", "the CPU"
+        return Found("cpu", "the CPU")
     why = "CuPy is not installed; it comes with the `cuda` extra"
     if find_spec("cupy"):
         try:
-            import cupy
+            why = "CuPy found no GPU"
+            xp = device_namespace("cuda")
+            name = xp.cuda.runtime.getDeviceProperties(0)["name"].decode()
+            why = f"CuPy cannot compute on {name}"
+            _try_arrays(xp)
+            if networks:
+                why = f"torch cannot compute on {name}"
+                _try_a_network()
+            return Found("cuda", name)
+        except Exception as error:  # The driver and each CUDA library have errors of their own.
+            why += f": {explained(error).splitlines()[0].rstrip('. ')}"
+    return Found("cpu", f"the CPU ({why})", why)
 
-            return "cuda", cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-        except (ImportError, RuntimeError) as error:
-            why = f"CuPy found no GPU: {str(error).strip().splitlines()[0]}"
-    if wanted == "cuda":
-        raise InputError(f"--device cuda needs a GPU, but {why}.")
-    return "cpu", f"the CPU ({why})"
+
+def _try_arrays(xp: ModuleType) -> None:
+    """A GPU gives its name even where the compiler, cuFFT or cuBLAS is missing or too old for it."""
+    ones = xp.ones((4, 4), xp.float32)
+    if float(xp.abs(xp.fft.rfft(ones @ ones)).sum()) != 64:
+        raise ArithmeticError("a trial sum is wrong")
+
+
+def _try_a_network() -> None:
+    import torch
+
+    ones = torch.ones(1, 1, 4, 4).to("cuda")
+    torch.nn.functional.conv2d(ones, ones).item()
 
 
 def gpu_count() -> int:

@@ -1,6 +1,5 @@
 """The one interface that every engine offers, and the simplest engine."""
 
-import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import psutil
 
 from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import thread_count
+from tomo4d.kernels.limits import allotted_memory
 
 
 class Capacity(NamedTuple):
@@ -34,9 +34,14 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def allotted(memory: int) -> int:
-    """Not every SLURM enforces what it gave a job, so the system may show the whole node."""
-    return min(memory, (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20) or memory)
+def own_memory() -> int:
+    """The bytes that this process may use."""
+    limits = [psutil.virtual_memory().total]
+    if psutil.LINUX:  # as `ulimit -m` and `ulimit -v` set them
+        limits += [
+            psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_RSS, psutil.RLIMIT_AS)
+        ]
+    return allotted_memory(min(limit for limit in limits if limit > 0))
 
 
 def require_extra(module: str, extra: str, option: str) -> None:
@@ -62,7 +67,7 @@ class InProcess(Executor):
     """Threads of this process. They share the cores, since the kernels release the GIL."""
 
     def __init__(self) -> None:
-        self._has = Capacity(thread_count(), allotted(psutil.virtual_memory().total))
+        self._has = Capacity(thread_count(), own_memory())
         self._pool = ThreadPoolExecutor(2 * self._has.threads, "tomo4d")
 
     def ready(self) -> dict[str, Capacity]:

@@ -4,29 +4,32 @@ import logging
 import os
 import secrets
 import socket
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, NamedTuple
 from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-from ray.exceptions import OutOfMemoryError, RayActorError
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from threadpoolctl import threadpool_limits
 
-from tomo4d.cluster.executor import Capacity, Executor, allotted
+from tomo4d.cluster.executor import Capacity, Executor
 from tomo4d.errors import InputError
 from tomo4d.kernels.arrays import thread_count
 from tomo4d.settings.compute import LOOPBACK
 
 _CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 100 << 20  # Only paths and indices pass through it.
+_LONGEST_TMPDIR = 30  # bytes. A socket's path has at most 107, and the rest of Ray's take up to 77.
 
 
 class _Actor:
@@ -42,11 +45,11 @@ class _Worker(NamedTuple):
     actor: Any
     started: Future[Any]
     capacity: Capacity
-    gpus: int
+    node: str
 
 
 class RayExecutor(Executor):
-    losses = (RayActorError, OutOfMemoryError)
+    losses = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
     def __init__(self, address: str, wanted_device: str) -> None:
         self._numbers = count()
@@ -57,28 +60,30 @@ class RayExecutor(Executor):
             if not ray.is_initialized():  # A Python caller's own session is used as it is.
                 _connect(stack, address)
             stack.callback(self._dismiss)
-            for node in (node["Resources"] for node in ray.nodes() if node["Alive"]):
-                cores, gpus = int(node.get("CPU", 0)), int(node.get("GPU", 0))
-                gpus = 0 if wanted_device == "cpu" else min(gpus, cores)
-                shares = max(gpus, 1)
-                for _ in range(shares if cores else 0):
-                    memory = allotted(int(node["memory"])) // shares
-                    self._hire(Capacity(cores // shares, memory), min(gpus, 1))
+            # A node without a GPU, as a head node often is, has no part in a run on GPUs.
+            self._gpus_each = int(wanted_device != "cpu" and any(map(_gpus, _nodes().values())))
             self._stack = stack.pop_all()
 
-    def _hire(self, capacity: Capacity, gpus: int) -> None:
+    def _hire(self, node: str, capacity: Capacity) -> None:
         kind: Any = ray.remote(_Actor)
         actor = kind.options(
-            num_cpus=capacity.threads, num_gpus=gpus, max_concurrency=2 * capacity.threads
+            num_cpus=capacity.threads,
+            num_gpus=self._gpus_each,
+            max_concurrency=2 * capacity.threads,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         ).remote(self._environment)
         started = actor.call.remote(os.getpid).future()
-        self._workers[f"actor {next(self._numbers)}"] = _Worker(actor, started, capacity, gpus)
+        self._workers[f"actor {next(self._numbers)}"] = _Worker(actor, started, capacity, node)
 
     def ready(self) -> dict[str, Capacity]:
         for name, worker in list(self._workers.items()):
             if name in self._dead or (worker.started.done() and worker.started.exception()):
                 ray.kill(self._workers.pop(name).actor)
-                self._hire(worker.capacity, worker.gpus)
+        hired = Counter(worker.node for worker in self._workers.values())
+        for node, has in _nodes().items():
+            shares = _gpus(has) if self._gpus_each else 1
+            for _ in range(shares - hired[node]):
+                self._hire(node, Capacity(int(has["CPU"]) // shares, int(has["memory"]) // shares))
         return {name: w.capacity for name, w in self._workers.items() if w.started.done()}
 
     def submit(self, work: Callable[[], Any], worker: str) -> Future[Any]:
@@ -99,6 +104,18 @@ class RayExecutor(Executor):
         self._stack.close()
 
 
+def _nodes() -> dict[str, dict[str, float]]:
+    """The resources of each live node that has cores to offer."""
+    alive = (node for node in ray.nodes() if node["Alive"])
+    return {
+        node["NodeID"]: node["Resources"] for node in alive if node["Resources"].get("CPU", 0) >= 1
+    }
+
+
+def _gpus(has: dict[str, float]) -> int:
+    return int(min(has.get("GPU", 0), has["CPU"]))
+
+
 def _connect(stack: ExitStack, address: str) -> None:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     environment = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -106,10 +123,15 @@ def _connect(stack: ExitStack, address: str) -> None:
     if on_loopback:  # Despite its name, this keeps Ray on loopback on Linux too.
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     if address == "local":
-        home = stack.enter_context(TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+        short = gettempdir() if len(os.fsencode(gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
+        home = stack.enter_context(
+            TemporaryDirectory("", "ray-", short, ignore_cleanup_errors=True)
+        )
         # Without this file, Ray asks three clouds' metadata services where it is running.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-        environment |= {"HOME": home, "RAY_AUTH_TOKEN": secrets.token_hex()}
+        (token := Path(home) / "token").touch(0o600)
+        token.write_text(secrets.token_hex())
+        environment |= {"HOME": home, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token)}
         options |= {
             "num_cpus": thread_count(),
             "include_dashboard": False,
@@ -120,10 +142,15 @@ def _connect(stack: ExitStack, address: str) -> None:
     # Ray read these on import. Under `uv run` it would copy the current folder, scans and all.
     constants = {"ENABLE_RAY_CLUSTER": not on_loopback, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
     stack.enter_context(mock.patch.multiple(ray_constants, **constants))  # type: ignore[call-overload]
-    AuthenticationTokenLoader.instance().reset_cache()  # It may hold an earlier run's token.
     stack.callback(ray.shutdown)
     try:
         with mock.patch.dict(os.environ, environment):
+            if address == "local":  # What the user has set is for other clusters.
+                for name in "RAY_AUTH_TOKEN", "RAY_AUTH_SKIP_METRICS":
+                    os.environ.pop(name, None)
+            # Ray keeps the mode that it read on import, and an earlier run's token.
+            Config.initialize("")
+            AuthenticationTokenLoader.instance().reset_cache()
             ray.init(address, **options)
     except ConnectionError as error:
         raise InputError(f"--cluster {address} cannot be joined: {error}") from None

@@ -1,5 +1,6 @@
 """Dask workers that are SLURM jobs, replaced as they end."""
 
+import asyncio
 import logging
 import math
 import shlex
@@ -7,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,7 @@ from distributed.security import Security
 from psutil import net_if_addrs
 
 from tomo4d.cluster import slurm
-from tomo4d.cluster.dask_executor import ANY_LOOPBACK_PORT, DaskExecutor
-from tomo4d.cluster.executor import Capacity
+from tomo4d.cluster.dask_executor import ANY_LOOPBACK_PORT, DaskExecutor, preloads
 from tomo4d.errors import InputError, RunError
 from tomo4d.settings.compute import LOOPBACK
 from tomo4d.settings.site import Site
@@ -36,10 +36,18 @@ class _WorkerJob(SLURMJob):
     def __init__(self, *args: Any, folder: Path, header: list[str], **options: Any) -> None:
         super().__init__(*args, **options)
         self.job_header = "\n".join(f"#SBATCH {directive}" for directive in header)
-        self.submit_command = shlex.join(["sbatch", slurm.log_option(folder)])
+        self._folder = folder
+        self.queued: slurm.JobId | None = None
+
+    async def _submit_job(self, script: str) -> str:
+        """Unlike dask-jobqueue's, it notes which cluster took the job."""
+        self.queued = await asyncio.to_thread(slurm.submit, slurm.log_option(self._folder), script)
+        return self.queued.number
 
     async def close(self) -> None:
-        await super().close()
+        if self.queued:
+            with suppress(RunError):  # It may have ended.
+                slurm.cancel(self.queued)
         self.status = Status.closed  # A closing cluster insists on it, and dask-jobqueue forgets.
 
 
@@ -52,10 +60,11 @@ class SlurmExecutor(DaskExecutor):
         self._false_starts, self._asked = 0, -math.inf
         super().__init__("slurm")
 
-    def _start(self, stack: ExitStack, gpus: int) -> Any:
+    def _start(self, stack: ExitStack, security: Security, gpus: int) -> Any:
         site = self._site
-        self._each = Capacity(site.cores, site.memory or site.cores * _DEFAULT_MEMORY_PER_CORE)
-        header = slurm.directives(site, "tomo4d-worker", *self._each, min(site.gpus, 1))
+        self._threads = site.cores
+        memory = site.job_memory or site.cores * _DEFAULT_MEMORY_PER_CORE
+        header = slurm.directives(site, "tomo4d-worker", site.cores, memory, min(site.gpus, 1))
         header += ["--no-requeue"]
         logs = Path(site.logs).expanduser().absolute()
         slurm.call("sbatch", "--test-only", *header, slurm.log_option(logs), "--wrap=true")
@@ -63,20 +72,20 @@ class SlurmExecutor(DaskExecutor):
         logs.mkdir(parents=True, exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs))
         listening = {"interface": site.interface} if site.interface else {"host": LOOPBACK}
-        # Whoever reaches a scheduler can run code as this user, so only holders of its key may.
-        security = Security.temporary()
         keys = _write_keys(security, self._folder / "keys")
         stack.callback(shutil.rmtree, self._folder / "keys")
         arguments = [f"--{name}={value}" for name, value in listening.items()]
         arguments += ["--memory-limit=0", "--no-dashboard"]
         arguments += [f"--dashboard-address={ANY_LOOPBACK_PORT}"]
+        arguments += [f"--preload={shlex.quote(name)}" for name in preloads("worker")]
+        arguments += [f"--preload-nanny={shlex.quote(name)}" for name in preloads("nanny")]
         arguments += [f"--tls-{name}={shlex.quote(str(path))}" for name, path in keys.items()]
         cluster = _Cluster(
             job_cls=_WorkerJob,  # type: ignore[arg-type]
             folder=self._folder,
             header=header,
             cores=2 * site.cores,
-            memory=self._each.memory,
+            memory=memory,
             processes=1,
             python=shlex.quote(sys.executable),
             worker_extra_args=arguments,
@@ -84,7 +93,8 @@ class SlurmExecutor(DaskExecutor):
             protocol="tls://",
             security=security,
             scheduler_options=listening
-            | {"dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT},
+            | {"dashboard": False, "dashboard_address": ANY_LOOPBACK_PORT}
+            | {"preload": preloads("scheduler")},
             silence_logs=logging.CRITICAL,
         )
         self._cluster = stack.enter_context(cluster)
@@ -102,12 +112,14 @@ class SlurmExecutor(DaskExecutor):
 
     def _replace_ended(self, present: set[str]) -> None:
         cluster = self._cluster
-        absent = {name: job for name, job in list(cluster.workers.items()) if name not in present}
+        absent = {
+            name: job.queued for name, job in list(cluster.workers.items()) if name not in present
+        }
         try:
-            queued = slurm.queue() if absent else {}
+            queued = slurm.states(list(absent.values()))
         except RunError:  # A controller that is too busy to answer is asked again.
             return
-        ended = {name: job.job_id for name, job in absent.items() if job.job_id not in queued}
+        ended = {name: job.number for name, job in absent.items() if job not in queued}
         for name in ended.keys() - self._joined:
             self._count_false_start(ended[name])
         cluster.sync(cluster.scale_down, list(ended))
@@ -136,8 +148,8 @@ class _Cluster(SLURMCluster):
             self.worker_spec.update(self.new_worker_spec())
         try:
             await self._correct_state()
-        except RuntimeError as error:
-            raise RunError(f"SLURM refused a worker: {' '.join(str(error).split())}") from None
+        except InputError as error:
+            raise RunError(f"A worker cannot be queued. {error}") from None
 
 
 def _check_network(site: Site) -> None:
@@ -146,8 +158,8 @@ def _check_network(site: Site) -> None:
             f"This machine has no network interface {site.interface}. It has"
             f" {', '.join(net_if_addrs())}."
         )
-    nodes = set(slurm.call("sinfo", "--noheader", "--Node", "--format=%N").split())
-    if not site.interface and len(nodes) > 1:
+    nodes = set(slurm.call("sinfo", "--all", "--noheader", "--Node", "--format=%N").split())
+    if not site.interface and (len(nodes) > 1 or site.option_value("--clusters")):
         raise InputError(
             "Workers on other nodes cannot reach this one over loopback. Name the cluster's"
             " network in the --site file, as in `interface: ib0`."
@@ -158,5 +170,6 @@ def _write_keys(made: Any, folder: Path) -> dict[str, Path]:
     folder.mkdir(0o700)
     texts = {"ca-file": made.tls_ca_file, "cert": made.tls_worker_cert, "key": made.tls_worker_key}
     for name, text in texts.items():
+        (folder / name).touch(0o600)
         (folder / name).write_text(text)
     return {name: folder / name for name in texts}

@@ -70,6 +70,7 @@ class Spread:
         self._waiting = deque(range(len(works)))
         self._running: dict[Future[Any], _Sent] = {}
         self._losses: Counter[int] = Counter()
+        self._short_alone: set[int] = set()
         self._most_slots = len(works)
         self._ready: dict[str, Capacity] = {}
         self._counted = -math.inf
@@ -131,11 +132,13 @@ class Spread:
         self._retry_with_fewer(sent, "A worker was lost")
 
     def _short_of_memory(self, sent: _Sent, error: MemoryError) -> None:
-        if sent.slots == 1:
+        if sent.block in self._short_alone:
             raise RunError(
                 f"One block alone does not fit a worker's memory ({error}). Give the workers more,"
                 " or ask for less with --bin or --roi."
             )
+        if sent.slots == 1:  # It may fit now that the worker has freed what earlier blocks left.
+            self._short_alone.add(sent.block)
         self._retry_with_fewer(sent, "A worker ran out of memory")
 
     def _retry_with_fewer(self, sent: _Sent, why: str) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import wait
 from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from tomo4d.cluster import device
+from tomo4d.cluster.census import Census
 from tomo4d.cluster.executor import Executor, InProcess, keeping_signals, require_extra
 from tomo4d.cluster.spreading import Spread, wait_for_workers
 from tomo4d.errors import InputError
@@ -17,7 +17,7 @@ from tomo4d.io.config import read_site
 from tomo4d.settings.compute import ComputeSettings
 
 log = logging.getLogger("tomo4d")
-_SMALL_BLOCKS = 1 << 30  # bytes, for one on every core: no limit on memory that Dask knows is lower
+_SMALL_BLOCKS = 1 << 30  # bytes, for one on every core
 
 
 class Resources(NamedTuple):
@@ -41,12 +41,13 @@ class Workers:
         require_engine(settings)
         self._settings = settings
         self._blas: threadpool_limits | None = None
-        self._own: Executor | None = None
-        self._engine: Executor | None = None
+        self._own: Census | None = None
+        self._engine: Census | None = None
+        self._find_device = partial(device.resolve, settings.device, _may_use_networks(settings))
         if (settings.engine, settings.cluster) == ("dask", "local"):
-            self._own = InProcess()
+            self._own = Census(InProcess(), self._find_device)
         else:
-            self._engine = self._start()
+            self._engine = Census(self._start(), self._find_device)
         if settings.cluster == "slurm":  # It has been checked, and queues only once OUT is locked.
             return
         try:
@@ -82,7 +83,7 @@ class Workers:
             return 1
         return gpus
 
-    def _executor(self, blocks: int, memory_each: int = 0) -> Executor:
+    def _executor(self, blocks: int, memory_each: int = 0) -> Census:
         """Dask takes half a second to start and 8 ms a block, so small blocks do without it."""
         if self._own and blocks == 1:
             return self._own
@@ -90,28 +91,22 @@ class Workers:
             self._blas = self._blas or threadpool_limits(1, "blas")  # The blocks fill the cores.
             if memory_each * self.resources.threads <= _SMALL_BLOCKS:
                 return self._own
-        self._engine = self._engine or self._start()
+        if self._own and not self._engine:
+            self._engine = Census(self._start(), self._find_device, self._own.chosen)
+        assert self._engine
         return self._engine
 
     @cached_property
     def resources(self) -> Resources:
-        """The least that any worker has. A GPU is used only if every worker has one."""
-        executor, found = self._executor(blocks=1), list[Any]()
-        while not found:  # Until one lives long enough to answer.
-            ready = wait_for_workers(executor, lambda: None)
-            ask = partial(_device_or_refusal, self._settings.device)
-            asked = {name: executor.submit(ask, name) for name in ready}
-            while wait(asked.values(), 1).not_done:
-                asked = {name: asked[name] for name in asked.keys() & executor.ready().keys()}
-            found = [
-                future.result()
-                for future in asked.values()
-                if not isinstance(future.exception(), executor.losses)
-            ]
-        if refusal := next((each for each in found if isinstance(each, InputError)), None):
-            raise refusal
+        """The least that any worker has. If some have a GPU, only those are used."""
+        census = self._executor(blocks=1)
+        ready = wait_for_workers(census, lambda: None)
+        assert census.chosen
+        where, description, why_not_gpu = census.chosen
+        if self._settings.device == "cuda" != where:
+            raise InputError(f"--device cuda needs a GPU, but {why_not_gpu}.")
         threads, memory = map(min, zip(*ready.values(), strict=True))
-        return Resources(len(ready), threads, memory, *min(found))  # "cpu" sorts first.
+        return Resources(len(ready), threads, memory, where, description)
 
     def run(
         self, works: Sequence[Callable[[], Any]], memory_each: int, tick: Callable[[], None]
@@ -127,8 +122,7 @@ class Workers:
             self._blas.restore_original_limits()
 
 
-def _device_or_refusal(wanted: str) -> Any:
-    try:
-        return device.resolve(wanted)
-    except InputError as error:
-        return error
+def _may_use_networks(settings: ComputeSettings) -> bool:
+    """Other jobs never wait for torch to be imported."""
+    trains_or_loads = hasattr(settings, "steps") or hasattr(settings, "model")
+    return trains_or_loads or getattr(settings, "interpolation", "").startswith("udnn")

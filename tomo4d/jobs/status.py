@@ -19,16 +19,22 @@ def slurm_job(workspace: Workspace) -> dict[str, Any] | None:
     """The job last submitted for this OUT. It has no state once it has left the queue."""
     if not (workspace.slurm / "id").exists():
         return None
-    number = (workspace.slurm / "id").read_text()
-    log = workspace.slurm / f"{number}.log"
-    try:
-        state = slurm.queue().get(number) if shutil.which("squeue") else None
-    except RunError:
-        # Only the queue can tell a job that waits from one that has stopped.
-        if not (log.exists() and workspace.progress().get("ended")):
-            raise
-        state = None
-    return {"id": number, "state": state, "log": str(log)}
+    job = slurm.JobId.parse((workspace.slurm / "id").read_text())
+    log, ended = workspace.slurm / f"{job.number}.log", workspace.progress().get("ended")
+    state = None
+    # Only the queue can tell a job that waits from one that has stopped.
+    if shutil.which("squeue"):
+        try:
+            state = slurm.states([job]).get(job)
+        except RunError:
+            if not (log.exists() and ended):
+                raise
+    elif not (ended or workspace.in_use()):
+        raise RunError(
+            f"SLURM job {job.number} may still be waiting, and this machine has no squeue. Ask on a"
+            " login node."
+        )
+    return {"id": job.number, "state": state, "log": str(log)}
 
 
 def status(out: str | Path) -> dict[str, Any]:

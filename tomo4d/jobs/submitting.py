@@ -19,7 +19,7 @@ from tomo4d.jobs.status import slurm_job
 from tomo4d.settings.site import Site
 from tomo4d.tasks.needs import Needs
 
-_DRIVER = 1, 4 << 30, 0  # cores, bytes and GPUs of a job whose workers are elsewhere
+_DRIVER = 1, 4 << 30, None  # cores, bytes and GPUs of a job whose workers are elsewhere
 _NOTICE_SECONDS = 120  # SLURM looks at its time limits only every 30 s.
 _SCRIPT = """\
 #!/bin/bash
@@ -57,14 +57,15 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
     )
     workspace.manifest()
     needs = job.function("needs")(absolute(settings))
-    if settings.device == "cuda" and not site.gpus and settings.cluster in ("local", "slurm"):
+    has_gpus = site.gpus or site.options_ask_for_gpus
+    if settings.device == "cuda" and not has_gpus and settings.cluster in ("local", "slurm"):
         raise InputError("--device cuda needs `gpus` in the --site file.")
-    if site.memory and site.memory < needs.block_memory:
+    if 0 < site.job_memory < needs.block_memory:
         raise InputError(
             f"One block takes about {decimal(needs.block_memory)}, but the site file's memory is"
-            f" {decimal(site.memory)}. Raise it, or ask for less with --bin or --roi."
+            f" {decimal(site.job_memory)}. Raise it, or ask for less with --bin or --roi."
         )
-    memory = site.memory or needs.memory(site.cores)
+    memory = site.job_memory or needs.memory(site.cores)
     asked = (site.cores, memory, site.gpus) if settings.cluster == "local" else _DRIVER
     command = [sys.executable, "-m", "tomo4d", "start", job.name]
     command += [settings.model_dump_json(exclude_unset=True)]
@@ -80,7 +81,7 @@ def prepare(job: Job, settings: Any, prefect: bool | None) -> Submission:
     return Submission(script, workspace, needs)
 
 
-def _header(job: Job, site: Site, asked: tuple[int, int, int], needs: Needs) -> list[str]:
+def _header(job: Job, site: Site, asked: tuple[int, int, int | None], needs: Needs) -> list[str]:
     directives = [
         "--open-mode=append",
         "--requeue",
@@ -99,14 +100,14 @@ def _header(job: Job, site: Site, asked: tuple[int, int, int], needs: Needs) -> 
 def send(submission: Submission) -> dict[str, str]:
     """Queue the script, and return the job's number and its log."""
     workspace, folder = submission.workspace, submission.workspace.slurm
-    sbatch = "sbatch", slurm.log_option(folder)
-    slurm.call(*sbatch, "--test-only", script=submission.script)
+    log = slurm.log_option(folder)
+    slurm.call("sbatch", log, "--test-only", script=submission.script)
     if (earlier := slurm_job(workspace)) and earlier["state"]:
         raise InputError(f"SLURM job {earlier['id']} is already queued for {workspace.root}.")
     if workspace.in_use():
         raise InputError(f"Another run is using {workspace.root}.")
     write_text(folder / "job.sh", submission.script)
-    answer = slurm.call(*sbatch, "--parsable", script=submission.script)
-    number = answer.strip().partition(";")[0]
-    write_text(folder / "id", number)
+    here = slurm.own_cluster()  # `status` may be asked on another cluster that sees the same OUT.
+    number, cluster = slurm.submit(log, script=submission.script)
+    write_text(folder / "id", str(slurm.JobId(number, cluster or here)))
     return {"id": number, "log": str(folder / f"{number}.log")}

@@ -11,11 +11,13 @@ from typing import Any
 import numba
 import numpy as np
 
+from tomo4d.kernels.limits import allotted_cores
+
 type Array = Any  # A NumPy or CuPy array; CuPy ships no type stubs.
 
 compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
-_CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+_CORES = allotted_cores(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
@@ -44,7 +46,7 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def thread_count() -> int:
-    """Threads a kernel may use: the innermost `limit_threads`, OMP_NUM_THREADS, or every core."""
+    """Threads a kernel may use: the innermost `limit_threads`, OMP_NUM_THREADS, or all it may have."""
     from_environment = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     return _thread_limit.get() or int(from_environment or 0) or _CORES
 

@@ -47,6 +47,9 @@ class Udnn(nn.Module):
         self.first.bias[:2], self.last.bias[:] = 0.5, -0.5  # clear of the rectifiers
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        # A GPU's default, TF32, rounds more coarsely than the errors to be removed. It stays off,
+        # since the switch is the whole process's: other threads and the backward pass read it too.
+        torch.backends.cudnn.allow_tf32 = False
         spread, mean = torch.std_mean(windows, (1, 2), keepdim=True)
         spread = 4 * spread.clamp(min=1e-12)
         features = ((windows - mean) / spread + 0.5)[:, None]

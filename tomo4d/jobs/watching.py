@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from tomo4d.cluster.workers import require_engine
-from tomo4d.errors import InputError, explained
+from tomo4d.errors import AnotherScanError, InputError, explained
 from tomo4d.io.files import digest, read_json, write_json
 from tomo4d.io.scans.arrivals import Arrival, Arrivals
 from tomo4d.io.scans.finding import expand
@@ -92,6 +92,9 @@ class _Ledger:
             write_json(self._path, self._scans)
         return self.root / known["out"]
 
+    def give_another_out(self, arrival: Arrival) -> None:
+        self._scans[str(arrival.path)]["projections"] = None
+
     def is_done(self, arrival: Arrival, key: str) -> bool:
         manifest = read_json(self.out_for(arrival) / "run.json") or {}
         return self._scans[str(arrival.path)].get("done") == key and bool(manifest.get("complete"))
@@ -150,6 +153,10 @@ class Watch:
         yield event("started", scan, out)
         try:
             start(self._each.model_copy(update={"scans": [str(scan)], "out": str(out)}))
+        except AnotherScanError:  # saved under an earlier one's name, whose results stay
+            self._ledger.give_another_out(arrival)
+            yield from self._process(arrival, start)
+            return
         except Exception as error:  # Whatever is wrong with one scan, the others go on.
             yield event("failed", scan, out, explained(error))
             return

@@ -62,7 +62,7 @@ def for_volumes(settings: Any, shape: tuple[int, int, int, int], depth: int) -> 
     )
     images = [(grey, *(whole if "volumes" in keep else coarsest))] * stores
     images += [(grey, *ends)] * (denoises and "denoised" in keep)
-    images += [(_LABEL, *ends), (_CONFIDENCE, *ends), (_LABEL, *whole)] * refines
+    images += [(_LABEL, *whole), (_CONFIDENCE, *ends), (_LABEL, *whole)] * refines
     records = (stores and "volumes" in keep) + refines
     trains = isinstance(settings, TrainingSettings) and not getattr(settings, "model", None)
     # As for four classes that together have twice the area of the volume's box.

@@ -205,7 +205,7 @@ def test_a_run_through_prefect_equals_a_direct_run(pin, labelled, tmp_path):
 
 
 FLOW = """
-import json, sys, time, psutil
+import json, sys, time, httpx, psutil
 from tomo4d.flows.server import prefect_api
 with prefect_api():
     from prefect.client.orchestration import get_client
@@ -222,6 +222,7 @@ with prefect_api():
     print(json.dumps({
         "tasks": sorted(task.name for task in tasks),
         "listening": sorted({c.laddr.ip for c in sockets if c.status == "LISTEN"}),
+        "without the password": httpx.get(f"{client.api_url}hello", trust_env=False).status_code,
         "analytics": get_current_settings().server.analytics_enabled,
         "form": reconstruct.parameters.definitions["ReconstructSettings"]["properties"]["method"]["enum"],
     }))
@@ -234,6 +235,7 @@ def test_a_flow_has_a_task_for_each_stage_and_a_typed_form(pin, tmp_path):
     assert json.loads(done.stdout) == {
         "tasks": sorted(RECONSTRUCT),
         "listening": ["127.0.0.1"],
+        "without the password": 401,
         "analytics": False,
         "form": ["auto", *get_args(MethodName)],
     }

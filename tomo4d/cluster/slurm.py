@@ -63,7 +63,7 @@ def _where(cluster: str) -> list[str]:
 
 def states(jobs: Collection[JobId]) -> dict[JobId, str]:
     """Of those that have not ended, also in hidden partitions, other clusters or a colleague's name."""
-    found = {}
+    found: dict[JobId, str] = {}
     for cluster in {job.cluster for job in jobs}:
         numbers = {job.number for job in jobs if job.cluster == cluster}
         line = ["squeue", "--all", "--noheader", "--format=%i %T", f"--jobs={','.join(numbers)}"]

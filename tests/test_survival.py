@@ -31,11 +31,13 @@ def shard_times(out):
 def test_exactly_the_missing_or_stale_work_is_redone(tmp_path):
     scan, out = series(tmp_path / "s.nxs"), tmp_path / "out"
 
-    def redone(**settings):
+    def clean(**settings):
+        shutil.rmtree(tmp_path / "clean", ignore_errors=True)
+        return rebuilt(scan, tmp_path / "clean", **SLOW, **settings)
+
+    def redone(expected, **settings):
         before = shard_times(out)
-        clean = rebuilt(scan, tmp_path / "clean", **SLOW, **settings)
-        shutil.rmtree(tmp_path / "clean")
-        assert np.array_equal(rebuilt(scan, out, **SLOW, **settings), clean)
+        assert np.array_equal(rebuilt(scan, out, **SLOW, **settings), expected)
         return {name for name, when in shard_times(out).items() if before.get(name) != when}
 
     def recorded():
@@ -51,13 +53,13 @@ def test_exactly_the_missing_or_stale_work_is_redone(tmp_path):
     every = {f"c.{t}.0.0.0" for t in range(6)}
     missing = every - recorded()
     assert 0 < len(missing) < 6
-    assert redone() == missing
-    assert redone() == set()
+    assert redone(whole := clean()) == missing
+    assert redone(whole) == set()
     next(out.glob("volumes*/s0/**/c.4.*")).unlink()
-    assert redone() == {"c.4.0.0.0"}
-    assert redone(center=64) == every
+    assert redone(whole) == {"c.4.0.0.0"}
+    assert redone(clean(center=64), center=64) == every
     series(scan, projections=32)
-    assert redone(center=64) == every
+    assert redone(clean(center=64), center=64, overwrite=True) == every
     said = tomo4d_says("status", out).stdout
     assert said.startswith(f"{out}: complete.")
     assert "100% of 6 blocks" in said

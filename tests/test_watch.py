@@ -100,7 +100,8 @@ def test_a_restart_redoes_only_what_changed(folder):
         "b.nxs": "done",
     }
     out = folder.parent / "out"
-    assert manifest(out / "b")["center"] == pytest.approx([60], abs=0.2)
+    for name, center in ("b", 63.5), ("b-2", 60):
+        assert manifest(out / name)["center"] == pytest.approx([center], abs=0.2)
     assert [len(stored(out / name)) for name in ("a", "a-2", "a-3")] == [1, 1, 3]
     assert set(outcomes(watching(folder, idle=0, remove_stripes=False)).values()) == {"done"}
 

@@ -65,7 +65,7 @@ def describe(run: Run, part: Progress, results: Results, beams: Results, refusin
         *_lost_center(run, part, results),
     ):
         if refusing:
-            raise InputError(fault)
+            raise InputError(f"{fault} To go on all the same, add --no-check.")
         run.warn(fault)
     found = list(part.alignments.values())
     prefix = "reference_" if part is run.reference else ""
@@ -153,13 +153,13 @@ def _saturation(run: Run, part: Progress, beams: Results) -> Iterator[str]:
     clipped = {n: beam["saturated"] for n, beam in beams.items() if "saturated" in beam}
     lost = [n for n, shares in clipped.items() if shares["air"] > _MOST_LOST_AIR]
     hidden = [n for n, shares in clipped.items() if shares["sample"] > _MOST_HIDDEN]
-    if not (bad := hidden or lost * run.settings.level_air):
+    if not (bad := hidden or lost):
         return
     why = (
         "and too much of the sample may lie in them. It needs a shorter exposure."
         if hidden
         else "the air among them, so the beam's level is unknown and values would be too low. It"
-        " needs a shorter exposure. To see the shapes all the same, add --no-level-air."
+        " needs a shorter exposure."
     )
     share = max(clipped[number]["pixels"] for number in bad)
     yield (

@@ -137,7 +137,8 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
                 part.sources[scan] = replace(source, unpacked=_unpacked(run, source, found.tilt))
         beams = _level(run, part, results, unpacking)
         # A look at a scan must go on, to show what is wrong, and so must a watch over a series.
-        findings.describe(run, part, results, beams, refusing=not (only_chosen or run.growing))
+        refusing = run.settings.check and not (only_chosen or run.growing)
+        findings.describe(run, part, results, beams, refusing)
 
 
 def _pooled(run: Run, part: Progress, results: dict[int, dict]) -> dict[int, survey.Alignment]:

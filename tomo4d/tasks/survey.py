@@ -18,8 +18,9 @@ from tomo4d.kernels.noise import projection_noise
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 
-VERSION = 3
+VERSION = 4
 _BANDS, _BAND_ROWS = 7, 4
+_PRECISE = 0.1  # columns
 _MOST_BLANK = 0.3  # of the views that are matched
 
 
@@ -104,9 +105,13 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
 def _find_center(
     by_band: list[np.ndarray], angles: np.ndarray, held: np.ndarray
 ) -> center.Estimate:
+    if (found := center.find_center(np.concatenate(by_band), angles, held)).error < _PRECISE:
+        return found
     # Rows that show only air would drown a small sample in their noise.
     telling = [band for band in by_band if center.find_center(band, angles, held).error < 4]
-    return center.find_center(np.concatenate(telling or by_band), angles, held)
+    if len(telling) in (0, len(by_band)):
+        return found
+    return center.find_center(np.concatenate(telling), angles, held)
 
 
 def _find_tilt(

@@ -11,6 +11,7 @@ from tomo4d.io.scans.finding import expand, find_scans
 from tomo4d.io.scans.references import find_references, with_references
 from tomo4d.io.scans.scan import ROLES, Flips, References, Scan
 from tomo4d.io.scans.translations import check_translations
+from tomo4d.kernels.corrections.slits import without_slits
 from tomo4d.settings.tomography import ScanSettings
 
 __all__ = ["angle_range", "open_scans"]
@@ -180,6 +181,7 @@ def _decide_values(scan: Scan, given: str | None) -> None:
         return
     picks = np.unique(np.linspace(0, len(scan.projections) - 1, 5).astype(int))
     sample = np.nan_to_num(scan.projections.select(picks).read(_some_rows(scan)).astype(float))
+    sample = without_slits(sample)
     width = max(sample.shape[2] // 20, 1)
     low, high = np.quantile(sample, [0.01, 0.99])
     sides, middle = (

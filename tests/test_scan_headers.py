@@ -85,6 +85,12 @@ def test_placeholders_are_not_logs(tmp_path, placeholder):
     assert scan.exposures is scan.flat_exposures is scan.monitor is scan.flat_monitor is None
 
 
+def test_a_monitor_survives_a_loss_of_beam(tmp_path):
+    current = np.linspace(200, 160, 41) * (np.arange(41) != 20)
+    (scan,) = opened(nxtomo(tmp_path / "s.nxs", entry__control__data=current))
+    assert np.array_equal(scan.monitor, current[5:])
+
+
 @pytest.mark.parametrize("integrates", [True, False])
 def test_a_monitor_is_a_rate_whether_or_not_it_integrates(tmp_path, integrates):
     seconds, rate = np.choose(KEYS, [0.04, 0.01, 0.01]), np.linspace(900, 700, 41)

@@ -16,7 +16,16 @@ from tomo4d.io.scans.axes import IMAGE, TIME
 from tomo4d.io.scans.clocks import clock
 from tomo4d.io.scans.hdf5_stacks import Hdf5Stack, images
 from tomo4d.io.scans.roles import places_by_name, role_of
-from tomo4d.io.scans.scan import MAX_IMAGES, Images, References, Role, Scan, Translation, positive
+from tomo4d.io.scans.scan import (
+    MAX_IMAGES,
+    Images,
+    References,
+    Role,
+    Scan,
+    Translation,
+    beam_readings,
+    positive,
+)
 from tomo4d.settings.tomography import ScanSettings
 
 PROJECTION, FLAT, DARK = 0, 1, 2
@@ -166,9 +175,9 @@ def add_beam_logs(
             beam = beam * scale
         elif seconds is not None and _is_integral(beam[lit], seconds[lit], unit_of(dataset)):
             beam[lit] /= seconds[lit]
-        if positive(beam[keys == PROJECTION if scan.projections else lit]) is not None:
+        if beam_readings(beam[keys == PROJECTION if scan.projections else lit]) is not None:
             scan.monitor, scan.flat_monitor = (
-                positive(beam[keys == k]) for k in (PROJECTION, FLAT)
+                beam_readings(beam[keys == k]) for k in (PROJECTION, FLAT)
             )
             return
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tomo4d.errors import InputError
 from tomo4d.io.scans.clocks import clock
-from tomo4d.io.scans.scan import positive
+from tomo4d.io.scans.scan import beam_readings
 from tomo4d.io.text import MAX_LOG_BYTES, NUMBER, plain_lines, starts_with
 
 _IMAGE = re.compile(r"(?i)(projection|radiography)\W+(\d+)")
@@ -27,7 +27,7 @@ class ImatLog(NamedTuple):
 
     @property
     def monitor(self) -> np.ndarray | None:
-        return positive(self.counts)
+        return beam_readings(self.counts)
 
 
 def is_imat_log(path: Path) -> bool:

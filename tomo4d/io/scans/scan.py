@@ -203,10 +203,18 @@ def _read_run(source: Source, first: int, rows: np.ndarray, out: np.ndarray) -> 
 
 
 def positive(values: np.ndarray | None) -> np.ndarray | None:
-    """A log of exposures or intensities, unless it holds a placeholder such as 0, −1 or NaN."""
+    """A log of exposures, unless it holds a placeholder such as 0, −1 or NaN."""
     if values is None or not len(values) or not (np.isfinite(values) & (values > 0)).all():
         return None
     return np.asarray(values, float)
+
+
+def beam_readings(values: np.ndarray) -> np.ndarray | None:
+    """A monitor's log, unless it is a placeholder or counts the images. The beam may be lost at times."""
+    counts_images = len(values) > 4 and (np.diff(values) == 1).all()
+    if not len(values) or counts_images or not np.isfinite(values).all():
+        return None
+    return np.maximum(values, 0.0) if np.mean(values > 0) >= 0.8 else None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tomo4d.kernels.arrays import batches
 from tomo4d.settings.tomography import MAX_CLASSES
 
 _READ_VOXELS = 1 << 24
+_COUNTED_SLICES = 64
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,38 @@ class Labels:
     counts: np.ndarray  # (slice, class): labelled voxels
     key: str
 
-    def read(self, slices: np.ndarray, unlabelled: int) -> np.ndarray:
-        """Class indices as uint8, with `unlabelled` for every other value and in blank slices."""
-        indices = np.full((len(slices), *self.volume.shape[1:]), unlabelled, np.uint8)
-        for plane, z in zip(indices, slices.tolist(), strict=True):
+    def read(self, places: np.ndarray, unlabelled: int, axis: int = 0) -> np.ndarray:
+        """Planes across `axis`, as uint8 class indices. Blank slices and other values are `unlabelled`."""
+        if axis:
+            slabs = (self.volume.read(part) for part in _slabs(self.volume.shape))
+            given = np.concatenate([slab.take(places, axis) for slab in slabs])
+            return self._indices(np.moveaxis(given, axis, 0), unlabelled)
+        indices = np.full((len(places), *self.volume.shape[1:]), unlabelled, np.uint8)
+        for plane, z in zip(indices, places.tolist(), strict=True):
             if self.counts[z].any():
-                given = self.volume.read(slice(z, z + 1))[0]
-                for index, value in enumerate(self.values):
-                    plane[given == value] = index
+                plane[...] = self._indices(self.volume.read(slice(z, z + 1))[0], unlabelled)
         return indices
+
+    def _indices(self, given: np.ndarray, unlabelled: int) -> np.ndarray:
+        indices = np.full(given.shape, unlabelled, np.uint8)
+        for index, value in enumerate(self.values):
+            indices[given == value] = index
+        return indices
+
+    def counts_along(self, axis: int) -> np.ndarray:
+        """`counts` as if `axis` were z. For y and x they are of some slices only."""
+        if not axis:
+            return self.counts
+        labelled = np.flatnonzero(self.counts.any(axis=1))
+        counts = np.zeros((self.volume.shape[axis], len(self.values)), int)
+        for z in labelled[:: -(-len(labelled) // _COUNTED_SLICES)].tolist():
+            plane = self.volume.read(slice(z, z + 1))[0]
+            counts += np.stack([(plane == value).sum(axis=2 - axis) for value in self.values], 1)
+        return counts * counts[:, np.nonzero(self.values)[0]].any(axis=1, keepdims=True)
+
+
+def _slabs(shape: tuple[int, ...]) -> list[slice]:
+    return batches(shape[0], max(_READ_VOXELS // (shape[1] * shape[2]), 1))
 
 
 def open_labels(
@@ -52,12 +76,17 @@ def open_labels(
         )
     volume = volumes[t if t and len(volumes) > 1 else 0]
     if volume.shape != shape:
+        remedy = "Paint on a reconstruction made with the same --rows, --roi and --bin."
+        if sorted(volume.shape) == sorted(shape):
+            remedy = (
+                "Their axes are swapped. Save them in z, y, x order, or with their axes' names."
+            )
         raise InputError(
-            f"The labels in {location} have shape {volume.shape}, but the volumes have {shape} "
-            "(z, y, x). Paint on a reconstruction made with the same --rows, --roi and --bin."
+            f"The labels in {location} have shape {volume.shape}, but the volumes have {shape}"
+            f" (z, y, x). {remedy}"
         )
     census, content = [], hashlib.sha256()
-    for part in batches(shape[0], max(_READ_VOXELS // (shape[1] * shape[2]), 1)):
+    for part in _slabs(shape):
         for plane in volume.read(part):
             census.append(count_labels(plane, location) if plane.any() else Counter())
             content.update(plane.astype(np.int64).tobytes() if census[-1] else b"-")

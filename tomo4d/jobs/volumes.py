@@ -30,9 +30,9 @@ _JOB_OF: dict[type, str] = {
     SegmentSettings: "segment",
     RefineSettings: "refine",
 }
-TRAIN: Stages = {"train": importing.train}
+TRAIN: Stages = {"check": importing.check, "train": importing.train}
 SEGMENT: Stages = {
-    "check": importing.check_model,
+    "check": importing.check,
     "import": importing.copy_volumes,
     "train": importing.train,
     "segment": segmentation.segment,

@@ -18,6 +18,7 @@ from tomo4d.kernels.refine import agreement
 from tomo4d.tasks import segment
 from tomo4d.tasks import train as training
 from tomo4d.tasks.blocks import Block, Done
+from tomo4d.tasks.label_check import check_labels
 from tomo4d.tasks.labelling import Labelled, named_classes
 
 VERSION = 1
@@ -39,20 +40,25 @@ def conditions(manifest: dict[str, Any]) -> Conditions:
     return Conditions(voxel_size_mm=size and size / 1000)
 
 
-def check_model(run: VolumeRun) -> None:
+def _painted(run: VolumeRun) -> Volume:
+    frame = run.settings.labels_frame
+    return run.given[0 if frame is None else run.manifest["frames"].index(frame)]
+
+
+def check(run: VolumeRun) -> None:
+    """Whichever of labels and a model were given."""
+    check_labels(run, {v.key: partial(_grey, v) for v in (_painted(run), *run.beside)})
     ends = {t: run.given[t] for t in (0, len(run.given) - 1)}
     readers = {t: (volume.key, partial(_grey, volume)) for t, volume in ends.items()}
     segment.check_model(run, readers, run.given[0].shape[0])
 
 
 def train(run: VolumeRun) -> None:
-    settings, own_job = run.settings, run.manifest["job"] == "train"
+    own_job = run.manifest["job"] == "train"
     if run.labelling.model:
         training.point_out_another_model(run)
         return
-    volume = run.given[
-        0 if settings.labels_frame is None else run.manifest["frames"].index(settings.labels_frame)
-    ]
+    volume = _painted(run)
     material = training.Material(
         [partial(_grey, volume)] if run.beside else [],
         partial(_grey, (run.beside or [volume])[0]),

@@ -47,9 +47,7 @@ class Labelled(Work[Any]):
         return self.volumes.image
 
     def label_image(self, name: str) -> Image:
-        return self.image.labels(
-            name, self.labelling.values.dtype.name, "all" if name == "refined" else "ends"
-        )
+        return self.image.labels(name, self.labelling.values.dtype.name)
 
     def create_label_image(self, name: str) -> Image:
         image, classes = self.label_image(name), self.labelling.classes
@@ -168,7 +166,8 @@ def _gain_for(card: ModelCard, now: Conditions) -> float:
     if theirs and ours and abs(ours / theirs - 1) > 0.05:
         raise InputError(
             f"The model was trained on a pixel size of {1000 * theirs:.4g} µm, but these voxels are"
-            f" {1000 * ours:.4g} µm. Match it with --bin, or train a new model with --labels."
+            f" {1000 * ours:.4g} µm. Match it with --bin or --pixel-size, or train a new model with"
+            " --labels."
         )
     if not (then.bin and now.bin and then.projections and now.projections):
         return 1.0  # Another program made the volumes, in a unit of its own.

@@ -12,9 +12,12 @@ from tomo4d.kernels.arrays import to_host
 from tomo4d.kernels.methods import Views, choose_smoothing
 from tomo4d.kernels.projector import WHOLE
 from tomo4d.tasks import train as training
+from tomo4d.tasks.label_check import check_labels
 from tomo4d.tasks.labelling import LabelledRun, conditions
 from tomo4d.tasks.prepare import unpack
 from tomo4d.tasks.recipe import Guide, Recipe, recipe, recipe_key
+from tomo4d.tasks.run import Progress
+from tomo4d.tasks.segment import check_model_on_scans
 
 _FEWEST_VARIANTS, _MOST_VARIANTS = 4, 16
 _UNGUIDED_EVERY = 4
@@ -33,17 +36,30 @@ def thinnings(dense: np.ndarray, sparse: np.ndarray, most: int, period: float) -
     return subsets
 
 
+def _painted(run: LabelledRun) -> tuple[Progress, int]:
+    """The reference or time point that the labels belong to."""
+    frame = run.settings.labels_frame
+    if run.reference and frame is None:
+        return run.reference, 0
+    return run.volumes, frame or run.plan.series.chosen[0]
+
+
+def check(run: LabelledRun) -> None:
+    """Whichever of labels and a model were given, on a few quickly reconstructed slices."""
+    check_model_on_scans(run)
+    part, number = _painted(run)
+    made = recipe(run, part, number).plain()
+    readers = {recipe_key(run, part, number, made): made.slices}
+    check_labels(run, readers, partial(unpack, run, part, [number]))
+
+
 def train(run: LabelledRun) -> None:
     settings, grid, series = run.settings, run.plan.grid, run.plan.series
     if settings.model:
         training.point_out_another_model(run)
         return
-    on_reference = run.reference if settings.labels_frame is None else None
-    part, number = (
-        (on_reference, 0)
-        if on_reference
-        else (run.volumes, settings.labels_frame or series.chosen[0])
-    )
+    part, number = _painted(run)
+    on_reference = part is run.reference
     assert part.image
     recipes = []
     if on_reference:

@@ -16,7 +16,6 @@ from tomo4d.io.files import digest
 from tomo4d.io.labels import Labels
 from tomo4d.kernels import grey_levels
 from tomo4d.kernels.arrays import batches
-from tomo4d.kernels.grey_levels import smoothed, unexplained
 from tomo4d.kernels.scribbles import grown
 from tomo4d.simulate.synthetic import synthetic_sample
 from tomo4d.tasks.blocks import Block, Done, Permit
@@ -72,30 +71,11 @@ class _Training:
         parts = [run[part] for run in runs for part in batches(len(run), 32)]
         return np.concatenate([read(slice(int(part[0]), int(part[-1]) + 1)) for part in parts])
 
-    def _check_fit(self, labels: np.ndarray, clean: np.ndarray) -> bool:
-        """Refuse labels that fit the volume better another way round. Tell whether they fit poorly."""
-        step = -(-len(labels) // 8)
-        labels, slices = labels[::step], smoothed(clean[::step], 1)
-        turned = {
-            "y reversed": labels[:, ::-1],
-            "x reversed": labels[..., ::-1],
-            "x and y reversed": labels[:, ::-1, ::-1],
-        }
-        if labels.shape[1] == labels.shape[2]:
-            turned["x and y swapped"] = labels.swapaxes(1, 2)
-        given = unexplained(slices, labels, len(self.classes))
-        for how, other in turned.items():
-            if unexplained(slices, other, len(self.classes)) < 0.6 * given - 0.005:
-                raise InputError(
-                    f"The labels fit the volume much better with {how}. Save them in z, y, x order."
-                )
-        return given > 0.8
-
-    def _examples(self, halo: int) -> tuple[Examples, bool]:
+    def _examples(self, halo: int) -> Examples:
         from tomo4d.models.examples import UNLABELLED, Examples, rows_around
 
         material, classes = self.material, len(self.classes)
-        (depth, *plane), mixed = material.shape, False
+        depth, *plane = material.shape
         counts = self.labels.counts if self.labels else np.ones((depth, 1))
         room = VOXELS // (plane[0] * plane[1] * (len(material.variants) + 1))
         chosen = choose_slices(counts, room, halo)
@@ -104,7 +84,6 @@ class _Training:
         labels = np.full(clean.shape, UNLABELLED, np.uint8)
         if self.labels:
             painted = self.labels.read(chosen, UNLABELLED)
-            mixed = self._check_fit(painted, clean[own])
             labels[own] = grown(clean[own], painted, classes)
         else:
             labels[own] = grey_levels.label_by_level(clean[own], classes)
@@ -114,11 +93,11 @@ class _Training:
                 )
         if not material.variants:
             noise = grey_levels.noise_level(clean[own])
-            return Examples(clean[None], clean, labels, rows, classes, noise), mixed
+            return Examples(clean[None], clean, labels, rows, classes, noise)
         volumes = np.empty((len(material.variants), *clean.shape), np.float32)
         for volume, variant in zip(volumes, material.variants, strict=True):
             volume[...] = self._read(variant, rows)
-        return Examples(volumes, clean, labels, rows, classes), mixed
+        return Examples(volumes, clean, labels, rows, classes)
 
     def _synthetic(self, real: Examples) -> Examples:
         from tomo4d.models.examples import Examples
@@ -135,7 +114,7 @@ class _Training:
         from tomo4d.models.segmentation import NETWORKS, Course, train_segmenter
 
         course = Course(**self.course)
-        examples, mixed = self._examples(NETWORKS[course.network].halo)
+        examples = self._examples(NETWORKS[course.network].halo)
         trained = train_segmenter(
             examples,
             course,
@@ -168,7 +147,7 @@ class _Training:
         )
         files = save_model(self.folder, network, card)
         shutil.rmtree(self.checkpoints.parent, ignore_errors=True)
-        return Done({"lost": trained.lost, "mixed": mixed}, files[:1])
+        return Done({"lost": trained.lost}, files[:1])
 
 
 def point_out_another_model(run: Labelled) -> None:
@@ -199,7 +178,7 @@ def train(
         run.runner.permit,
     )
     blocks, labelling.model = [Block("model", key, work)], folder
-    if not (folder / model_card.CARD).exists():
+    if not model_card.is_intact(folder):
         run.runner.workspace.forget("train", "model")
     if run.runner.pending("train", blocks):
         if course["network"].endswith("denseuseg") and run.runner.workers.resources.device == "cpu":
@@ -210,11 +189,6 @@ def train(
         prepare()
     (result,) = run.runner.run("train", blocks)
     model_card.rename_classes(folder, labelling.classes)
-    if result["mixed"]:
-        run.warn(
-            "The labelled classes have much the same grey levels. If you painted only parts of "
-            "slices, add --unlabelled 0; otherwise check that the labels belong to this scan."
-        )
     for index in result["lost"]:
         run.warn(
             f"The network did not learn '{labelling.classes[index].name}'. Label"

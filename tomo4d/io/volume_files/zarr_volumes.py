@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.result import stored_level
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volume_files import ome_xml
 from tomo4d.io.volume_files.axes import (
@@ -29,6 +30,9 @@ def open_array(path: Path) -> Array:
     import zarr
 
     place = _finest(path)
+    if own := stored_level(place):  # Zarr libraries would read a lost shard as zeros.
+        axes = _ome_axes(place, own.shape)
+        return Array(path, own.shape, np.dtype(own.dtype), axes, own.__getitem__, _files(place))
     array = zarr.open(place, mode="r")
     if isinstance(array, zarr.Group):
         arrays = {name: item for name, item in array.arrays() if item.ndim > 1}
@@ -47,11 +51,14 @@ def open_array(path: Path) -> Array:
         for name, side in zip(names or [], array.shape, strict=bool(names))
     ]
     axes = merged(path, array.ndim, _ome_axes(place, array.shape), named, tagged(attributes))
-    files = sorted(file for file in place.rglob("*") if file.is_file())
-    found = Array(path, array.shape, array.dtype, axes, array.__getitem__, files)
+    found = Array(path, array.shape, array.dtype, axes, array.__getitem__, _files(place))
     if "scale_factor" in attributes:
         found = replace(found, dtype=np.dtype("f4"), read=partial(_unpacked, array))
     return replace(found, calibration=element_sizes(attributes))
+
+
+def _files(place: Path) -> list[Path]:
+    return sorted(file for file in place.rglob("*") if file.is_file())
 
 
 def _unpacked(array: Any, index: Index) -> np.ndarray:

@@ -12,11 +12,12 @@ from scipy.optimize import linear_sum_assignment
 from tomo4d.errors import InputError
 from tomo4d.io.labels import count_labels
 from tomo4d.io.result import label_images
+from tomo4d.io.scanned import unlabelled_corners
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
 from tomo4d.jobs.stages import Location
-from tomo4d.jobs.volume_manifest import timing_of
+from tomo4d.jobs.volume_manifest import source_run, timing_of
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
@@ -49,8 +50,9 @@ def evaluate_job(settings: EvaluateSettings) -> Scores:
             name: _errors(found, truth, candidates.get(_BASELINE))
             for name, found in candidates.items()
         }
+    corners = unlabelled_corners(source_run([*candidates.values()][-1]))
     tallies = {
-        name: _tally(found, truth, candidates.get(_BASELINE), settings.unlabelled)
+        name: _tally(found, truth, candidates.get(_BASELINE), settings.unlabelled, corners)
         for name, found in candidates.items()
     }
     tallies, names = _in_true_values(tallies, names, settings.match)
@@ -139,12 +141,16 @@ class _Tally(NamedTuple):
 
 
 def _tally(
-    found: list[Volume], truth: list[Volume], baseline: list[Volume] | None, ignored: int | None
+    found: list[Volume],
+    truth: list[Volume],
+    baseline: list[Volume] | None,
+    ignored: int | None,
+    corners: np.ndarray,
 ) -> _Tally:
     pairs, moved, slices = Counter[tuple[int, int]](), Counter[tuple[int, int]](), 0
     for labels, true, changed in _slabs(found, truth, baseline):
         painted = true.any(axis=(1, 2), keepdims=True)
-        known = painted & (true != ignored)
+        known = painted & (true != ignored) & ~corners
         labels, true, changed = labels[known], true[known], changed[known]
         if not true.size:
             continue

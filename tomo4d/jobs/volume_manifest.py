@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tomo4d.errors import InputError
+from tomo4d.io.scanned import passed_on
 from tomo4d.io.volume_files.calibration import Timing, Voxel, as_text, timing, voxel
 from tomo4d.io.volumes import Volume
 from tomo4d.io.workspace import Workspace
@@ -53,6 +54,7 @@ def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) 
             "voxel_size_um": sizes and sizes[-1],
             **({"voxel_sizes_um": sizes} if sizes else {}),
         },
+        **passed_on(source_run(volumes)),
         "value_unit": source_run(volumes).get("value_unit", "the unit of the given volumes"),
         "frames": when.frames,
         "times": when.times_s,

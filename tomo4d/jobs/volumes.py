@@ -15,7 +15,7 @@ from tomo4d.jobs.results import SUMMARIES
 from tomo4d.jobs.stages import Location, Stages, absolute, finish, holding
 from tomo4d.report.wording import counted
 from tomo4d.settings.volumes import RefineSettings, SegmentSettings, TrainSettings, VolumeSettings
-from tomo4d.tasks import importing
+from tomo4d.tasks import importing, scanned
 from tomo4d.tasks import refine as refinement
 from tomo4d.tasks import segment as segmentation
 from tomo4d.tasks.importing import VolumeRun
@@ -30,15 +30,22 @@ _JOB_OF: dict[type, str] = {
     SegmentSettings: "segment",
     RefineSettings: "refine",
 }
-TRAIN: Stages = {"check": importing.check, "train": importing.train}
+_FIELD: Stages = {"field": scanned.field_of_volumes}
+TRAIN: Stages = {**_FIELD, "check": importing.check, "train": importing.train}
 SEGMENT: Stages = {
+    **_FIELD,
     "check": importing.check,
     "import": importing.copy_volumes,
     "train": importing.train,
     "segment": segmentation.segment,
     **_IN_TIME,
 }
-REFINE: Stages = {"classes": importing.find_classes, "import": importing.copy_labels, **_IN_TIME}
+REFINE: Stages = {
+    **_FIELD,
+    "classes": importing.find_classes,
+    "import": importing.copy_labels,
+    **_IN_TIME,
+}
 
 
 def train(volume: Locations, labels: Location, out: Location, **settings: Any) -> Path:

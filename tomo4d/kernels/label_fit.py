@@ -73,13 +73,11 @@ class Voxels:
         weights = np.array([len(own) for own in members]) / counts.clip(1)
         return cls(places, np.repeat(np.arange(classes), counts), np.repeat(weights, counts))
 
-    def under(
-        self, features: np.ndarray, how: Arrangement, shift: Sequence[float] = (0, 0)
-    ) -> np.ndarray:
-        """(feature, voxel), with the labels moved on by `shift` times the slice's sides."""
+    def under(self, features: np.ndarray, how: Arrangement, shift: Sequence[int]) -> np.ndarray:
+        """(feature, voxel), with the labels moved on by `shift` pixels, around the slice's edges."""
         at = [
-            ((-1 - self.places[axis] if flip else self.places[axis]) + int(part * side)) % side
-            for axis, flip, side, part in zip(
+            ((-1 - self.places[axis] if flip else self.places[axis]) + moved) % side
+            for axis, flip, side, moved in zip(
                 how.axes[1:], how.reversed[1:], features.shape[1:], shift, strict=True
             )
         ]
@@ -88,7 +86,8 @@ class Voxels:
 
 def features_of(grey: np.ndarray) -> np.ndarray:
     """A slice with less noise, its difference from its surroundings, and its roughness."""
-    smooth = ndimage.gaussian_filter(grey, 1, output=np.float32)
+    grey = grey.astype(np.float32, copy=False)
+    smooth = ndimage.gaussian_filter(grey, 1)
     contrast = smooth - ndimage.uniform_filter(smooth, _SURROUNDINGS)
     return np.stack([smooth, contrast, ndimage.uniform_filter(abs(grey - smooth), 5)])
 
@@ -97,22 +96,23 @@ def _pooled(planes: Sequence[Voxels]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([p.classes for p in planes]), np.concatenate([p.weights for p in planes])
 
 
-def information(planes: Sequence[Voxels], features: np.ndarray) -> float:
+def information(planes: Sequence[Voxels], features: np.ndarray) -> np.ndarray:
     """How much the classes tell of the features, in nats, if those were Gaussian and independent.
 
+    `features` is (trial, feature, voxel), and each trial gets a number.
     Classes count alike whatever their size. Otherwise the outline of a nearly symmetric sample,
     which fits every way round, would outweigh the small things inside it.
     """
     classes, weights = _pooled(planes)
-    sizes, found = np.bincount(classes, weights).clip(1), 0.0
-    shares = weights / (sizes + _FEW)[classes]
-    for feature in features.astype(float):
-        means = np.bincount(classes, weights * feature) / sizes
-        total = np.average((feature - np.average(feature, weights=shares)) ** 2, weights=shares)
-        left = np.average((feature - means[classes]) ** 2, weights=shares)
-        if np.ptp(feature):
-            found -= np.log(_FLOOR + (1 - _FLOOR) * left / total) / 2
-    return float(found)
+    sizes = np.bincount(classes, weights).clip(1)
+    averaging = (np.eye(len(sizes))[classes] * (weights / sizes[classes])[:, None]).astype("f4")
+    shares = np.bincount(classes, weights) / (sizes + _FEW)
+    shares /= shares.sum()
+    centred = features - features.mean(axis=-1, keepdims=True)
+    means, squares = centred @ averaging, np.square(centred) @ averaging
+    total = squares @ shares - (means @ shares) ** 2
+    explained = (means**2 @ shares - (means @ shares) ** 2) / np.where(total > 0, total, np.inf)
+    return -np.log1p(-(1 - _FLOOR) * explained.clip(0, 1)).sum(axis=-1) / 2
 
 
 def is_unpainted(planes: Sequence[Voxels], grey: np.ndarray, background: int) -> bool:

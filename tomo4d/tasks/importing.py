@@ -11,11 +11,13 @@ from tomo4d.errors import InputError
 from tomo4d.io.files import digest
 from tomo4d.io.labels import check_classes, count_labels
 from tomo4d.io.model_card import Conditions, read_card
+from tomo4d.io.scanned import scanned_field
 from tomo4d.io.store import Image, time_step
 from tomo4d.io.volumes import Volume
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.refine import agreement
-from tomo4d.tasks import segment
+from tomo4d.kernels.scanned import ScannedField
+from tomo4d.tasks import scanned, segment
 from tomo4d.tasks import train as training
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.label_check import check_labels
@@ -108,7 +110,11 @@ def _copy_slab(volume: Volume, image: Image, t: int, index: int) -> Done:
 
 
 def find_classes(run: VolumeRun) -> None:
-    blocks = [Block(str(t), v.key, partial(_values, v)) for t, v in enumerate(run.given)]
+    field = scanned_field(run.manifest)
+    blocks = [
+        Block(str(t), digest(v.key, field), partial(_values, v, field))
+        for t, v in enumerate(run.given)
+    ]
     values = sorted({value for r in run.runner.run("classes", blocks) for value in r["values"]})
     known = {value: f"class {value}" for value in values}
     model = run.labelling.model
@@ -120,14 +126,16 @@ def find_classes(run: VolumeRun) -> None:
     run.labelling.classes = named_classes(known, run.settings.class_names)
 
 
-def _values(volume: Volume) -> Done:
-    found = (count_labels(volume.read(z), volume.path) for z in batches(volume.shape[0], 8))
+def _values(volume: Volume, field: ScannedField) -> Done:
+    slabs = (field.continued(volume.read(z)) for z in batches(volume.shape[0], 8))
+    found = (count_labels(slab, volume.path) for slab in slabs)
     return Done({"values": sorted(set().union(*found))}, [])
 
 
 def copy_labels(run: VolumeRun) -> None:
     """With no grey values to show, the labels are the base image too."""
-    values = run.labelling.values
+    values, field = run.labelling.values, scanned_field(run.manifest)
+    corner = scanned.corner_label_of_given(run)
     images = (
         _create_image(run, values.dtype.name),
         run.create_label_image("segmentation"),
@@ -135,11 +143,15 @@ def copy_labels(run: VolumeRun) -> None:
     )
     sources = list(zip_longest(run.given, run.beside))
     run.labelling.keys = [
-        digest(key, values, sure and sure.key)
+        digest(key, values, sure and sure.key, field, corner)
         for key, (_, sure) in zip(run.volumes.keys.values(), sources, strict=True)
     ]
     blocks = [
-        Block(f"{t}-{index}", key, partial(_copy_labels, *sources[t], images, values, t, index))
+        Block(
+            f"{t}-{index}",
+            key,
+            partial(_copy_labels, *sources[t], images, values, field, corner, t, index),
+        )
         for t, key in enumerate(run.labelling.keys)
         for index in range(len(run.image.slabs))
     ]
@@ -148,14 +160,16 @@ def copy_labels(run: VolumeRun) -> None:
 
 
 def _copy_labels(
-    volume: Volume, sure: Volume | None, images: tuple[Image, ...], values: np.ndarray, t: int,
-    index: int,
+    volume: Volume, sure: Volume | None, images: tuple[Image, ...], values: np.ndarray,
+    field: ScannedField, corner: int, t: int, index: int,
 ) -> Done:  # fmt: skip
     slab = images[0].slabs[index]
     first = max(slab.start - 1, 0)
-    around = volume.read(slice(first, slab.stop + 1)).astype(values.dtype)
+    around = field.continued(volume.read(slice(first, slab.stop + 1))).astype(values.dtype)
     own = slice(slab.start - first, slab.stop - first)
     labels, confidence = around[own], _percent(sure, slab) if sure else agreement(around)[own]
+    field.fill_corners(labels, corner)
+    field.fill_corners(confidence, 100)
     files = [
         file
         for image, content in zip(images, (labels, labels, confidence), strict=True)

@@ -23,7 +23,7 @@ _MARGIN, _WEAK = 0.05, 0.2  # nats
 _FEW_VOXELS = 500
 _UNLIKELY = 0.97
 # Labels moved by these shares of a slice show what fits by chance.
-_SHIFTS = np.random.default_rng(0).uniform(0.15, 0.85, (128, 2)).tolist()
+_SHIFTS = np.random.default_rng(0).uniform(0.15, 0.85, (128, 2))
 _OVERRULE = "If they are right as they are, add --no-check-labels."
 
 
@@ -31,7 +31,7 @@ def check_labels(
     run: Labelled, readers: dict[str, ReadSlices], prepare: Callable[[], None] = lambda: None
 ) -> None:
     """Against each volume, by its key. `prepare` is called first, unless they were checked before."""
-    if not ((labels := run.labelling.labels) and run.settings.check_labels):
+    if not ((labels := run.labelling.labels) and getattr(run.settings, "check_labels", True)):
         return
     blocks = [
         Block(f"labels-{index}", digest(VERSION, labels.key, key), partial(_check, labels, read))
@@ -67,21 +67,21 @@ class _Overlay:
 
     planes: list[Voxels]
     read: ReadSlices
-    depth: int
+    shape: tuple[int, ...]
 
-    def features(self, trials: Sequence[tuple[Arrangement, Sequence[float]]]) -> np.ndarray:
+    def features(self, trials: Sequence[tuple[Arrangement, Sequence[int]]]) -> np.ndarray:
         """(trial, feature, voxel) for arrangements and shifts that differ only within a slice."""
         first, parts = trials[0][0], []
         for plane in self.planes:
             z = int(plane.places[first.axes[0], 0])
-            z = self.depth - 1 - z if first.reversed[0] else z
+            z = self.shape[0] - 1 - z if first.reversed[0] else z
             features = label_fit.features_of(self.read(slice(z, z + 1))[0])
             parts.append([plane.under(features, *trial) for trial in trials])
         return np.concatenate(parts, axis=2)
 
     def by_chance(self, how: Arrangement) -> np.ndarray:
-        moved = self.features([(how, shift) for shift in _SHIFTS])
-        return np.array([label_fit.information(self.planes, own) for own in moved])
+        moved = self.features([(how, shift) for shift in (_SHIFTS * self.shape[1:]).astype(int)])
+        return label_fit.information(self.planes, moved)
 
 
 def refuse_misfit(labels: Labels, read: ReadSlices) -> None:
@@ -89,27 +89,34 @@ def refuse_misfit(labels: Labels, read: ReadSlices) -> None:
     shape, given = labels.volume.shape, Arrangement()
     ways = list(label_fit.arrangements(shape, shape))
     overlays = {
-        axis: _Overlay(_planes(labels, axis), read, shape[0]) for axis in {w.axes[0] for w in ways}
+        axis: _Overlay(_planes(labels, axis), read, shape) for axis in {w.axes[0] for w in ways}
     }
 
     def slicing(how: Arrangement) -> tuple[int, bool]:
         return how.axes[0], how.reversed[0]
 
-    fits, scribbled = {}, False
+    fits, scribbled = dict[Arrangement, float](), False
     for (axis, _), group in groupby(sorted(ways, key=slicing), slicing):
-        overlay, alike = overlays[axis], list(group)
+        overlay, trials = overlays[axis], [(how, (0, 0)) for how in group]
+        if trials[0][0] == given:  # Otherwise a flip could win by making up for a pixel's offset.
+            trials += [(given, (y, x)) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
         if not overlay.planes:
             continue
-        for how, own in zip(alike, overlay.features([(how, (0, 0)) for how in alike]), strict=True):
-            fits[how] = label_fit.information(overlay.planes, own)
-            if how == given and 0 in labels.values:
-                scribbled = label_fit.is_unpainted(overlay.planes, own[0], labels.values.index(0))
+        features = overlay.features(trials)
+        for (how, _), fit in zip(
+            trials, label_fit.information(overlay.planes, features), strict=True
+        ):
+            fits[how] = max(fits.get(how, 0), fit)
+        if trials[0][0] == given and 0 in labels.values:
+            scribbled = label_fit.is_unpainted(
+                overlay.planes, features[0, 0], labels.values.index(0)
+            )
     best, path = max(fits, key=fits.__getitem__), labels.volume.path
     few = sum(plane.weights.sum() for plane in overlays[0].planes) < _FEW_VOXELS
     if fits[best] > fits[given] + _MARGIN:
         chance = overlays[best.axes[0]].by_chance(best)
-        # A few strokes can land on something clearer by luck, so they must also fit badly as given.
-        lucky = few and fits[given] > np.quantile(chance, _UNLIKELY)
+        # A few strokes of two classes can land on something clearer by luck.
+        lucky = few and len(labels.values) == 2 and fits[given] > np.quantile(chance, _UNLIKELY)
         needed = max(fits[given] + _MARGIN + 3 * chance.std(), 2 * chance.max())
         if fits[best] > needed and not lucky:
             raise InputError(
@@ -122,7 +129,7 @@ def refuse_misfit(labels: Labels, read: ReadSlices) -> None:
             f" to mean unpainted. Add --unlabelled 0. {_OVERRULE}"
         )
     weak = fits[given] < _WEAK and not few
-    if weak and fits[given] < np.quantile(overlays[0].by_chance(given), _UNLIKELY):
+    if weak and fits[given] < 1.5 * np.quantile(overlays[0].by_chance(given), _UNLIKELY):
         raise InputError(
             f"The labels in {path} fit the volume's grey levels and texture no better than by"
             f" chance. Check that they belong to this scan and time point. {_OVERRULE}"

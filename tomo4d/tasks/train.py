@@ -14,8 +14,10 @@ from tomo4d.errors import InputError
 from tomo4d.io import model_card
 from tomo4d.io.files import digest
 from tomo4d.io.labels import Labels
+from tomo4d.io.scanned import scanned_field
 from tomo4d.kernels import grey_levels
 from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.kernels.scribbles import grown
 from tomo4d.simulate.synthetic import synthetic_sample
 from tomo4d.tasks.blocks import Block, Done, Permit
@@ -24,7 +26,7 @@ from tomo4d.tasks.labelling import Labelled
 if TYPE_CHECKING:
     from tomo4d.models.examples import Examples
 
-VERSION = 2
+VERSION = 3
 VOXELS = 1 << 28  # of all the variants together
 _RUN = 8  # labelled slices that are taken together, so that they share a halo
 
@@ -64,6 +66,7 @@ class _Training:
     folder: Path
     checkpoints: Path
     permit: Permit
+    field: ScannedField
 
     def _read(self, read: ReadSlices, slices: np.ndarray) -> np.ndarray:
         self.permit.check()
@@ -82,15 +85,19 @@ class _Training:
         rows = rows_around(chosen, halo, depth)
         clean, own = self._read(material.clean, rows), np.searchsorted(rows, chosen)
         labels = np.full(clean.shape, UNLABELLED, np.uint8)
+        shown = self.field.for_labelling(clean[own])
         if self.labels:
             painted = self.labels.read(chosen, UNLABELLED)
-            labels[own] = grown(clean[own], painted, classes)
+            labels[own] = grown(shown, self.field.continued(painted), classes)
         else:
-            labels[own] = grey_levels.label_by_level(clean[own], classes)
+            labels[own] = grey_levels.label_by_level(shown, classes)
             if len(np.unique(labels[own])) < classes:
                 raise InputError(
                     f"The volume does not have {classes} grey levels. Ask for fewer --classes."
                 )
+        self.field.fill_corners(labels, UNLABELLED)
+        if (labels == UNLABELLED).all():
+            raise InputError("All the labels lie outside the scanned circle. Paint inside it.")
         if not material.variants:
             noise = grey_levels.noise_level(clean[own])
             return Examples(clean[None], clean, labels, rows, classes, noise)
@@ -115,6 +122,9 @@ class _Training:
 
         course = Course(**self.course)
         examples = self._examples(NETWORKS[course.network].halo)
+        level = grey_levels.sample_level(examples.volumes[0, :: -(-len(examples.rows) // 8)])
+        for slices in examples.clean, *examples.volumes:
+            slices[...] = self.field.for_labelling(slices)
         trained = train_segmenter(
             examples,
             course,
@@ -128,9 +138,7 @@ class _Training:
             **self.material.conditions.model_dump(),
             scan=self.material.name,
             labels=self.labels.volume.path.name if self.labels else "found by attenuation",
-            sample_level=grey_levels.sample_level(
-                examples.volumes[0, :: -(-len(examples.rows) // 8)]
-            ),
+            sample_level=level,
             steps=course.steps or NETWORKS[course.network].steps,
             pretrain=course.pretrain,
             seed=course.seed,
@@ -166,7 +174,8 @@ def train(
     labelling = run.labelling
     course = run.settings.model_dump(include={"network", "steps", "seed", "pretrain"})
     classes = labelling.labels.key if labelling.labels else len(labelling.classes)
-    key = digest(VERSION, material.key, material.conditions.model_dump(), classes, course)
+    field = scanned_field(run.manifest)
+    key = digest(VERSION, material.key, material.conditions.model_dump(), classes, course, field)
     checkpoints = run.runner.workspace.private / "checkpoints" / key
     work = _Training(
         material,
@@ -176,6 +185,7 @@ def train(
         folder,
         checkpoints,
         run.runner.permit,
+        field,
     )
     blocks, labelling.model = [Block("model", key, work)], folder
     if not model_card.is_intact(folder):

@@ -1,14 +1,12 @@
 """What run.json says of a run before it starts, and whether an OUT can take that run."""
 
 import platform
-from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import tomo4d
 from tomo4d.errors import AnotherScanError, ReplacementError
-from tomo4d.io.files import fingerprint
 from tomo4d.jobs import identity
 from tomo4d.settings.base import Settings
 from tomo4d.settings.tomography import ReconstructSettings
@@ -37,16 +35,6 @@ def common(job: str, settings: Settings, inputs: list[identity.Entry]) -> dict[s
         "inputs": inputs,
         "notes": [],
         "warnings": [],
-    }
-
-
-def input_entry(role: str, path: Path, kind: str, files: Sequence[Path]) -> dict[str, str]:
-    return {
-        "role": role,
-        "name": path.name,
-        "path": str(path),
-        "format": kind,
-        "fingerprint": fingerprint(files),
     }
 
 

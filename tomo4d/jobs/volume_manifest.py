@@ -1,6 +1,7 @@
 """What run.json says of volumes that other programs made."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from tomo4d.io.scanned import passed_on
 from tomo4d.io.volume_files.calibration import Timing, Voxel, as_text, timing, voxel
 from tomo4d.io.volumes import Volume
 from tomo4d.io.workspace import Workspace
-from tomo4d.jobs.manifest import common, input_entry
+from tomo4d.jobs import identity
+from tomo4d.jobs.manifest import common
 from tomo4d.settings.volumes import VolumeSettings
 from tomo4d.tasks.plan import slab_depth
 
@@ -32,7 +34,11 @@ def timing_of(volumes: list[Volume]) -> Timing:
 
 def _voxel(settings: VolumeSettings, volumes: list[Volume]) -> Voxel:
     if not settings.pixel_size:
-        return voxel(volumes)
+        grid = source_run(volumes).get(
+            "grid", {}
+        )  # An OUT's sizes are exact, and need no rounding.
+        size = grid.get("voxel_size_um")
+        return Voxel(grid.get("voxel_sizes_um", [size] * 3)) if size else voxel(volumes)
     sizes, own = np.broadcast_to(settings.pixel_size, 3).tolist(), None
     with suppress(InputError):
         own = voxel(volumes).sizes_um
@@ -42,8 +48,7 @@ def _voxel(settings: VolumeSettings, volumes: list[Volume]) -> Voxel:
 
 
 def describe_volumes(job: str, settings: VolumeSettings, volumes: list[Volume]) -> dict[str, Any]:
-    files = {volume.path: volume.files for volume in volumes}
-    inputs = [input_entry("series", path, "volume", own) for path, own in files.items()]
+    inputs = identity.entries(identity.volume_inputs(volumes), Path(settings.out))
     shape, (sizes, note), when = volumes[0].shape, _voxel(settings, volumes), timing_of(volumes)
     return common(job, settings, inputs) | {
         "grid": {

@@ -31,7 +31,7 @@ def check_labels(
     run: Labelled, readers: dict[str, ReadSlices], prepare: Callable[[], None] = lambda: None
 ) -> None:
     """Against each volume, by its key. `prepare` is called first, unless they were checked before."""
-    if not ((labels := run.labelling.labels) and getattr(run.settings, "check_labels", True)):
+    if not ((labels := run.labelling.labels) and run.settings.check_labels):
         return
     blocks = [
         Block(f"labels-{index}", digest(VERSION, labels.key, key), partial(_check, labels, read))

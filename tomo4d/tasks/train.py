@@ -17,6 +17,7 @@ from tomo4d.io.labels import Labels
 from tomo4d.io.scanned import scanned_field
 from tomo4d.kernels import grey_levels
 from tomo4d.kernels.arrays import batches
+from tomo4d.kernels.noise import slice_noise
 from tomo4d.kernels.scanned import ScannedField
 from tomo4d.kernels.scribbles import grown
 from tomo4d.simulate.synthetic import synthetic_sample
@@ -99,7 +100,7 @@ class _Training:
         if (labels == UNLABELLED).all():
             raise InputError("All the labels lie outside the scanned circle. Paint inside it.")
         if not material.variants:
-            noise = grey_levels.noise_level(clean[own])
+            noise = slice_noise(clean[own])
             return Examples(clean[None], clean, labels, rows, classes, noise)
         volumes = np.empty((len(material.variants), *clean.shape), np.float32)
         for volume, variant in zip(volumes, material.variants, strict=True):
@@ -113,7 +114,7 @@ class _Training:
         rows, scanned = np.arange(len(clean)), self.material.scanned
         if scanned:
             return Examples(scanned(clean)[None], clean, labels, rows, real.classes)
-        noise = 2 * grey_levels.noise_level(real.volumes[0])
+        noise = 2 * slice_noise(real.volumes[0])
         return Examples(clean[None], clean, labels, rows, real.classes, noise)
 
     def __call__(self) -> Done:

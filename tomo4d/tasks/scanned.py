@@ -29,25 +29,36 @@ def telling_rows(slices: range) -> list[slice]:
 
 
 def field_of_scans(run: Run) -> None:
-    """Slices are centred on the axis, so the detector's nearer side bounds what every view sees.
+    """Slices are centred on the axis, so the beam's nearer side bounds what every view sees.
 
-    Over a full turn about an offset axis the further side does. Where the sample stays in view,
-    the rays that miss the detector are known to cross only air, and the whole circle holds.
+    Over a full turn about an offset axis the further side does. So it does if the sample stays in
+    view, since the rays that miss the detector are then known to cross only air.
     """
-    grid, series = run.plan.grid, run.plan.series
-    found, columns = list(run.volumes.alignments.values()), series.scans[0].projections.shape[1]
-    sides = np.array([(own.center + 0.5, columns - 0.5 - own.center) for own in found]) / grid.bin
-    wide: bool | None = any(own.wide_sample for own in found)
-    radius = float(sides.min()) if wide else grid.size / 2
-    if series.offset_axis is not None:  # Its nearer side is always covered, which tells nothing.
-        radius, wide = float(sides.max(axis=1).min()), None
-    center = tuple((grid.size - 1) / 2 - side.start for side in grid.box[1:])
+    grid, series, part = run.plan.grid, run.plan.series, run.volumes
+    lit = [part.sources[series.frames[number].scan].lit for number in part.alignments]
+    sides = [
+        (found.center + 0.5 - own.columns.start, own.columns.stop - 0.5 - found.center)
+        for found, own in zip(part.alignments.values(), lit, strict=True)
+    ]
+    # An offset axis's nearer side is always covered, which tells nothing.
+    wide = (
+        any(a.wide_sample for a in part.alignments.values()) if series.offset_axis is None else None
+    )
     # To half a pixel, so that a centre that is a little off the middle costs nothing.
-    field = ScannedField(grid.shape[1:], center, min(round(2 * radius), grid.size) / 2, wide)
-    if not field.pixels and isinstance(run, Labelled):
+    width = round(2 * min(map(min if wide else max, sides)) / grid.bin)
+    first, stop = max(own.rows.start for own in lit), min(own.rows.stop for own in lit)
+    field = ScannedField(
+        (grid.size,) * 2,
+        ((grid.size - 1) / 2,) * 2,
+        min(width, grid.size) / 2,
+        wide,
+        (-(-first // grid.bin), stop // grid.bin),
+    ).cropped([slice(side.start, side.stop) for side in grid.box])
+    if isinstance(run, Labelled) and not (field.pixels and field.scanned_slices(grid.shape[0])):
         raise InputError(
-            f"--roi {run.settings.roi} lies outside the scanned circle, which reaches"
-            f" {field.radius * grid.bin:g} pixels from the middle of the slices. Choose a box in it."
+            f"Nothing in this box was scanned. The scan covers rows {first}:{stop}, and"
+            f" {field.radius * grid.bin:g} pixels around the middle of the slices. Choose --rows"
+            " and --roi within that."
         )
     run.manifest["field"] = field_entry(field)
 

@@ -3,7 +3,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.quality import curves, real, simulated, thesis
+from benchmarks.quality import curves, real, simulated, textures, thesis
 
 PARTS = {
     part.__name__: part
@@ -12,6 +12,7 @@ PARTS = {
         *(thesis.pipeline, thesis.inference, thesis.udnn),
         *(curves.pores, curves.crack, curves.bubbles),
         *(real.foam, real.cells, real.projections),
+        *(textures.unchanged, textures.sparse),
     )
 }
 

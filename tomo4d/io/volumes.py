@@ -58,8 +58,8 @@ def _open_all(
     found: list[Named], expected: tuple[int, ...] | None, skip: frozenset[Path]
 ) -> list[Volume]:
     found = [(path, name) for path, name in found if path.resolve() not in skip] or found
-    if len(names := {name for _, name in found}) == 1:
-        found = [(path, *names) for path in numbering.by_value([path for path, _ in found])]
+    if len({name for _, name in found}) == 1:
+        found = [(path, found[0][1]) for path in numbering.by_value([path for path, _ in found])]
     numbering.refuse_channels([path for path, _ in found])
     if all(is_tiff(path) for path, _ in found):
         return _tiffs(found, expected)

@@ -1,6 +1,6 @@
 """The check, on a few slices and before any long work, that labels belong to their volume."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -28,7 +28,7 @@ _OVERRULE = "If they are right as they are, add --no-check-labels."
 
 
 def check_labels(
-    run: Labelled, readers: dict[str, ReadSlices], prepare: Callable[[], None] = lambda: None
+    run: Labelled, readers: Mapping[str, ReadSlices], prepare: Callable[[], None] = lambda: None
 ) -> None:
     """Against each volume, by its key. `prepare` is called first, unless they were checked before."""
     if not ((labels := run.labelling.labels) and run.settings.check_labels):

@@ -85,13 +85,13 @@ def _voxel(path: Path, spacing: Spacing, shape: tuple[int, ...]) -> Voxel:
         return Voxel(None, note if set(steps) - {1} else "")
     if len(sizes) == 3 or (shape[0] == 1 and {"y", "x"} <= set(sizes)):
         return Voxel([sizes.get(role, sizes["x"]) for role in "zyx"])
-    side, absent = sizes.get("x", 0), " and ".join(role for role in "zyx" if role not in sizes)
-    if not all(abs(size - side) < _SAME * side for size in sizes.values()) or set(bare.values()) - {
-        1
-    }:
+    width, absent = sizes.get("x", 0), " and ".join(role for role in "zyx" if role not in sizes)
+    if not all(abs(size - width) < _SAME * width for size in sizes.values()) or set(
+        bare.values()
+    ) - {1}:
         raise InputError(f"{path} gives the voxel's size, but not along {absent}. {_GIVE}")
     note = f"The files give no voxel size along {absent}, so it is taken to be that along x."
-    return Voxel([side] * 3, note)
+    return Voxel([width] * 3, note)
 
 
 def timing(volumes: Sequence[Volume]) -> Timing:

@@ -141,7 +141,8 @@ def _read(images: Images, shape: tuple[int, ...], index: Index) -> np.ndarray:
     if columns == slice(None):
         values = images.select(pages.ravel()).read(rows)
     else:
-        values = np.stack([images.select([p]).read(rows)[0, :, columns].copy() for p in pages.flat])
+        each = (images.select(page).read(rows) for page in pages.reshape(-1, 1))
+        values = np.concatenate([image[..., columns].copy() for image in each])
     return values.reshape(*pages.shape, *values.shape[1:], *shape[plane + 2 :])
 
 

@@ -45,7 +45,7 @@ def open_array(path: Path) -> Array:
         place /= name
     attributes: dict[str, Any] = dict(array.attrs)
     names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
-    beside = zarr.open_group(place.parent, mode="r") if is_zarr(place.parent) else {}
+    beside: Any = zarr.open_group(place.parent, mode="r") if is_zarr(place.parent) else {}
     named = [
         with_coordinates(name or "", name and beside.get(name), side)
         for name, side in zip(names or [], array.shape, strict=bool(names))
@@ -118,7 +118,7 @@ def _level_axes(
         for transform in outer.get("transformations", [outer]):
             scale = scale * transform.get("scale", 1)
             origin = origin * transform.get("scale", 1) + transform.get("translation", 0)
-    found = []
+    found: list[Axis] = []
     for axis, step, first in zip(axes, scale.tolist(), origin.tolist(), strict=True):
         name = axis["type"] if axis.get("type") in ("time", "channel") else axis["name"]
         own = Axis(name, positive(abs(step)), axis.get("unit") or "")

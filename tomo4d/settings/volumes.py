@@ -17,16 +17,19 @@ def _one_or_three(value: Any, parse: Callable[[Any], Any]) -> Any:
         raise ValueError("write one number greater than 0, or three as Z,Y,X") from None
 
 
+VoxelSides = Annotated[
+    PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None,
+    WrapValidator(_one_or_three),
+]
+
+
 class VolumeSettings(Settings):
     volumes: Locations = Field(
         min_length=1,
         description="Files, folders or quoted globs, in the order of their time points.",
     )
     out: Location = Field(description="The folder for the results. A rerun continues in it.")
-    pixel_size: Annotated[
-        PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None,
-        WrapValidator(_one_or_three),
-    ] = Field(
+    pixel_size: VoxelSides = Field(
         None,
         description="The voxel's side in micrometres, or its sides as Z,Y,X, in place of the files'.",
     )

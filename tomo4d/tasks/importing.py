@@ -127,7 +127,9 @@ def find_classes(run: VolumeRun) -> None:
 
 
 def _values(volume: Volume, field: ScannedField) -> Done:
-    slabs = (field.continued(volume.read(z)) for z in batches(volume.shape[0], 8))
+    lit = field.scanned_slices(volume.shape[0])
+    parts = (lit[part] for part in batches(len(lit), 8))
+    slabs = (field.continued(volume.read(slice(z.start, z.stop))) for z in parts)
     found = (count_labels(slab, volume.path) for slab in slabs)
     return Done({"values": sorted(set().union(*found))}, [])
 
@@ -168,8 +170,8 @@ def _copy_labels(
     around = field.continued(volume.read(slice(first, slab.stop + 1))).astype(values.dtype)
     own = slice(slab.start - first, slab.stop - first)
     labels, confidence = around[own], _percent(sure, slab) if sure else agreement(around)[own]
-    field.fill_corners(labels, corner)
-    field.fill_corners(confidence, 100)
+    field.fill_corners(labels, corner, slab.start)
+    field.fill_corners(confidence, 100, slab.start)
     files = [
         file
         for image, content in zip(images, (labels, labels, confidence), strict=True)

@@ -81,9 +81,12 @@ class _Training:
         material, classes = self.material, len(self.classes)
         depth, *plane = material.shape
         counts = self.labels.counts if self.labels else np.ones((depth, 1))
+        counts = counts * np.isin(range(depth), self.field.scanned_slices(depth))[:, None]
+        if not counts.any():
+            raise InputError("All the labels lie in slices that had no beam. Paint others.")
         room = VOXELS // (plane[0] * plane[1] * (len(material.variants) + 1))
         chosen = choose_slices(counts, room, halo)
-        rows = rows_around(chosen, halo, depth)
+        rows = np.unique(self.field.nearest_slices(rows_around(chosen, halo, depth)))
         clean, own = self._read(material.clean, rows), np.searchsorted(rows, chosen)
         labels = np.full(clean.shape, UNLABELLED, np.uint8)
         shown = self.field.for_labelling(clean[own])
@@ -91,7 +94,7 @@ class _Training:
             painted = self.labels.read(chosen, UNLABELLED)
             labels[own] = grown(shown, self.field.continued(painted), classes)
         else:
-            labels[own] = grey_levels.label_by_level(shown, classes)
+            labels[own] = grey_levels.label_by_level(shown, classes, self.field.mask)
             if len(np.unique(labels[own])) < classes:
                 raise InputError(
                     f"The volume does not have {classes} grey levels. Ask for fewer --classes."

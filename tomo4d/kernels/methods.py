@@ -205,9 +205,13 @@ def choose_smoothing(method: Method, views: Views, strength: float | None = None
     def error(times: int) -> float:
         return withheld_error(replace(method, name="tv", smoothing=doubled(times)), views)
 
+    # A dense scan's noise is known, and what it fits with still less smoothing is aliasing.
+    weakest = -1 if len(views.angles) >= method.size else -_MOST_DOUBLINGS
     best, way = 0, 1 if error(1) < error(0) else -1
-    while abs(best) < _MOST_DOUBLINGS and error(best + way) < _CLEAR_GAIN * error(best):
+    while weakest < best < _MOST_DOUBLINGS and error(best + way) < _CLEAR_GAIN * error(best):
         best += way
+    if best == weakest:
+        return doubled(best)
     # The lowest point of the parabola through the best and its neighbours.
     less, here, more = (error(best + step) for step in (-1, 0, 1))
     if (bend := less + more - 2 * here) <= 0:

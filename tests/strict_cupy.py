@@ -5,17 +5,22 @@ installed, which needs no GPU, every call is also checked against its names and 
 """
 
 import inspect
+import os
 import re
+import sys
 from collections import Counter
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import scipy.fft
 
-REAL = import_module("cupy") if find_spec("cupy") else None
+# CI keeps CuPy in a folder of its own, since every command would otherwise look for a GPU.
+with patch.object(sys, "path", [*sys.path, os.environ.get("TOMO4D_TEST_CUPY", "")]):
+    REAL = import_module("cupy") if find_spec("cupy") else None
 MOVED = Counter()  # bytes "up" and "down"
 _UFUNC_KEYWORDS = {"out", "dtype", "casting"}
 _PLAIN_ATTRIBUTES = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "flags", "strides"}

@@ -38,8 +38,8 @@ def read_point_list(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             return points, table[:, [names.index(f"n{axis}") for axis in "xyz"]]
     else:
         table = table[:, numeric]
-        counted = table.shape[1] > 3 and (np.diff(table[:, 0]) == 1).all()
-        points, others = np.split(table[:, int(counted) :], [3], axis=1)
+        counted = int(table.shape[1] > 3 and (np.diff(table[:, 0]) == 1).all())
+        points, others = table[:, counted : counted + 3], table[:, counted + 3 :]
     triples = (others[:, column : column + 3] for column in reversed(range(others.shape[1] - 2)))
     return points, next(filter(_are_normals, triples), None)
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from tomo4d.settings.base import AnyCase, Box, Location, OrAuto, Vector
 from tomo4d.settings.compute import ComputeSettings
 from tomo4d.settings.mesh import MOST_TRIANGLES, Formats
+from tomo4d.settings.volumes import VoxelSides
 
 MOST_POINTS = 200_000
 
@@ -55,8 +56,8 @@ class SurfaceSettings(ComputeSettings):
         None, description="Take the object whose middle is nearest to this, not the largest one."
     )
     box: Box | None = Field(None, description="Look only in these stored voxels.")
-    pixel_size: float | None = Field(
-        None, gt=0, description="The voxel's side in a volume of labels, in micrometres."
+    pixel_size: VoxelSides = Field(
+        None, description="The voxel's side in a volume of labels, in micrometres, or Z,Y,X."
     )
     samples: Annotated[Annotated[int, Field(ge=0, le=MOST_POINTS)] | None, OrAuto] = Field(
         None,

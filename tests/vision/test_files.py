@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import unicodedata
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -103,6 +104,19 @@ def test_no_two_inputs_share_an_output():
     paths = ["/a/1.png", "/b/1.png", "/a/x.png", "/a/X.jpg", "/a/run.png", "/a/y.png", "/a/a-1.png"]
     names = output_names(list(map(Path, paths)), {"run"})
     assert names == ["a-1-again", "b-1", "x-png", "X-jpg", "run-png", "y", "a-1"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_input_is_written_over_anothers_map(seed):
+    random = np.random.default_rng(seed)
+    parts = ["a", "A", "run", ".entropy", ".Clusters", "-png", "-again", "é", "e\u0301"]
+    stems = ["a" + "".join(random.choice(parts, random.integers(3))) for _ in range(200)]
+    paths = {
+        Path("/", random.choice(["a", "b"]), s + random.choice([".png", ".jpg"])) for s in stems
+    }
+    names = output_names(sorted(paths), {"run"}, ["entropy", "clusters"])
+    files = [name + end for name in names for end in (".png", ".entropy.png", ".clusters.png")]
+    assert len({unicodedata.normalize("NFC", file).lower() for file in files}) == 3 * len(paths)
 
 
 @pytest.fixture

@@ -116,6 +116,11 @@ def test_idx_files_give_their_images_and_keep_the_test_set_back(tmp_path):
     model = vision.train("hierarchical", data, tmp_path / "model", steps=1, specialist_steps=1)
     vision.evaluate("hierarchical", data, model=model, out=tmp_path / "scores")
     assert [facts(tmp_path / name / "run.json")["used"] for name in ("model", "scores")] == [24, 6]
+    (data / "t10k-images-idx3-ubyte").write_bytes(content)
+    assert [item.label for item in items(data)[:7]] == list("0120120")
+    (data / "t10k-images-idx3-ubyte").write_bytes(content[:16] + images[:6].tobytes())
+    with pytest.raises(InputError, match="would both be called t10k-00000"):
+        items(data)
     (data / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(content[:-1]))
     with pytest.raises(InputError, match="damaged, or is not an IDX file"):
         items(data)

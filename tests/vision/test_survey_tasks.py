@@ -87,13 +87,15 @@ def test_motion_is_told_from_a_still(falling, encoder, tmp_path):
     errors = [each["end_point_error"] for each in scores.values()]
     assert errors[0] < 0.7 * min(errors[1:])
     Image.open(falling / "0/frame9.png").resize((128, 144)).save(tmp_path / "large.png")
-    out = vision.predict("motion", tmp_path / "large.png", tmp_path / "out", model=model)
+    shutil.copy(falling / "0/frame9.png", tmp_path / "large.entropy.png")
+    out = vision.predict("motion", tmp_path / "large*.png", tmp_path / "out", model=model)
     flow, grey = cv2.readOpticalFlow(str(out / "large.flo")), cv2.imread(tmp_path / "large.png", 0)
     assert np.median(flow[grey > 190], axis=0) == pytest.approx([0, 9], abs=1.5)
     assert np.median(flow[grey < 65], axis=0) == pytest.approx([6, 0], abs=1.5)
     assert len(facts(out / "large.json")["clusters"]) == 40
     assert 0 < facts(out / "large.json")["entropy_bits"] < np.log2(40)
     assert Image.open(out / "large.entropy.png").size == (128, 144)
+    assert Image.open(out / "large.entropy-again.png").size == (64, 48)
 
     (tmp_path / "filmed").mkdir()
     frames = [Image.open(falling / f"0/frame{n}.png").convert("RGB") for n in (9, 10, 11)]
@@ -116,7 +118,7 @@ def test_a_mirror_image_moves_the_other_way(falling, encoder, tmp_path):
 def test_rendered_flow_is_what_optical_flow_finds(rendered):
     from tomo4d.kernels.vision.flow import optical_flow
 
-    for clip in rendered("motion", 3, 128).iterdir():
+    for clip in rendered("motion", 3, 128).glob("*/"):
         found = optical_flow(*(cv2.imread(clip / f"{n}.png", 0) for n in (0, 1)))
         true = cv2.readOpticalFlow(str(clip / "0.flo"))
         moving = np.linalg.norm(true, axis=-1) > 2

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
@@ -116,25 +117,35 @@ def class_of(image: Path, data: Path) -> str:
     return "" if is_common else image.parent.name
 
 
-def output_names(files: Sequence[Path], reserved: Collection[str]) -> list[str]:
-    """Each file's stem. Where two share one, their folders and then their endings tell them apart."""
+def output_names(
+    files: Sequence[Path], reserved: Collection[str], maps: Collection[str] = ()
+) -> list[str]:
+    """Each file's stem. Where two share one, their folders and then their endings tell them apart.
+
+    A name also takes NAME.MAP for each of the `maps` that are written beside it.
+    """
     alike = defaultdict(list)
     for file in files:
-        alike[file.stem.casefold()].append(file)
+        alike[_folded(file.stem)].append(file)
     names = {}
     for stem, group in alike.items():
         common = Path(os.path.commonpath([file.parent for file in group]))
         longer = {f: "-".join([*f.parent.relative_to(common).parts, f.stem]) for f in group}
-        counts = Counter(name.casefold() for name in longer.values())
+        counts = Counter(map(_folded, longer.values()))
         for file, name in longer.items():
-            is_clear = counts[name.casefold()] == 1 and (name != file.stem or stem not in reserved)
+            is_clear = counts[_folded(name)] == 1 and (name != file.stem or stem not in reserved)
             names[file] = name if is_clear else f"{name}-{file.suffix[1:]}"
-    taken = set(reserved)
-    for file in sorted(files, key=lambda file: names[file] != file.stem):
-        while names[file].casefold() in taken:
+    taken, endings = set(reserved), ["", *(f".{name}" for name in maps)]
+    for file in sorted(files, key=lambda file: (names[file] != file.stem, len(file.stem))):
+        while taken & (wanted := {_folded(names[file] + ending) for ending in endings}):
             names[file] += "-again"
-        taken.add(names[file].casefold())
+        taken |= wanted
     return [names[file] for file in files]
+
+
+def _folded(name: str) -> str:
+    """As the file systems compare it that ignore case, and how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 class Neighbours:

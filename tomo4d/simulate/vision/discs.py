@@ -29,5 +29,5 @@ def write(out: Path, count: int, width: int, seed: int, cue: str, classes: int) 
     for index, (name, random) in enumerate(numbered(count, seed)):
         label = names[index % classes]
         hue = _HUES.get(label, random.uniform(0, 360))
-        grain = _GRAINS.get(label, random.choice(list(_GRAINS.values())))
+        grain = _GRAINS.get(label, float(random.choice(list(_GRAINS.values()))))
         save_image(out / "images" / label / name, _disc(width, hue, grain, random))

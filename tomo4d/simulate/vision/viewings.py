@@ -17,7 +17,8 @@ def _gaze(owner: np.ndarray, random: np.random.Generator) -> np.ndarray:
     stays: list[np.ndarray] = []
     for _ in range(_FIXATIONS):
         drawn = random.choice([owner == 0, owner >= 0, owner == owner], p=[0.6, 0.25, 0.15])
-        at = random.choice(np.argwhere(drawn))[::-1]
+        places = np.argwhere(drawn)
+        at = places[random.choice(len(places)), ::-1]
         stays += [(at + stays[-1][-1:]) / 2] if stays else []
         stays.append(at + random.normal(0, owner.shape[1] / 600, (random.integers(9, 22), 2)))
     return np.concatenate(stays)

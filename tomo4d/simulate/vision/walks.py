@@ -28,8 +28,8 @@ _CHANCES = np.array([4, 3, 4, 2, 3, 1, 2, 1]) / 20
 
 
 def _solid(random: np.random.Generator, ground: float, distance: float) -> Solid:
-    kind = random.choice(list(_KINDS), p=_CHANCES)
-    width, height, length, gap = random.uniform(*np.transpose(_KINDS[kind]))
+    kind = list(_KINDS)[random.choice(len(_KINDS), p=_CHANCES)]
+    width, height, length, gap = (random.uniform(*limits) for limits in _KINDS[kind])
     bearing, distance = random.uniform(-0.5, 0.5), distance + (length or width) / 2
     x, z = distance * np.sin(bearing), distance * np.cos(bearing)
     if kind == "ball":

@@ -39,9 +39,23 @@ def gather(settings: Any, learns_from_videos: bool) -> Gathering:
         items += [Item(source, own or label) for source, own in _sources(path, settings)]
         if len(items) > MAX_FILES:
             raise InputError(f"There are over {MAX_FILES:,} images. Take fewer.")
-    found = Gathering(settings, items)
+    found = Gathering(settings, _once_each(items))
     found.notes += notes
     return found
+
+
+def _once_each(items: list[Item]) -> list[Item]:
+    """An IDX file often lies beside its packed copy, and their images have the same names."""
+    named: dict[Path, Item] = {}
+    for item in items:
+        first = named.setdefault(item.path, item)
+        if first is not item and first.source.identity() != item.source.identity():
+            raise InputError(
+                f"{first.source.files[0]} and {item.source.files[0]} hold different images that"
+                f" would both be called {item.path.name}. Rename one of the files."
+            )
+        named[item.path] = first if first.label else item
+    return list(named.values())
 
 
 def _sources(path: Path, settings: Any) -> list[tuple[Source, str]]:

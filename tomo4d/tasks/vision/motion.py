@@ -44,7 +44,9 @@ def _taught(before: Frame, after: Frame) -> np.ndarray:
 
 class Motion(Task):
     name = "motion"
+    version = 2
     modules = ("cv2",)
+    map_names = ("entropy", "clusters")
     learns_from_videos = True
     block_images = 16
 
@@ -120,8 +122,8 @@ class Motion(Task):
         }
         likeliest = Image.fromarray(outputs["cluster"].astype(np.uint8))
         maps = (
-            ("entropy", as_map(bits / np.log2(len(centres)), size)),
-            ("clusters", likeliest.resize(size, Image.Resampling.NEAREST)),
+            as_map(bits / np.log2(len(centres)), size),
+            likeliest.resize(size, Image.Resampling.NEAREST),
         )
         overlay = arrows(frame.picture, flow / fast)
         return Prediction(flow_colours(flow / fast), facts, overlay, maps, flow)

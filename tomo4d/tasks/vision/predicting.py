@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tomo4d.errors import InputError
-from tomo4d.io.files import read_json, write_json
+from tomo4d.io.files import read_json, remove, write_json
 from tomo4d.io.tables import write_table
 from tomo4d.io.vision.finding import output_names
 from tomo4d.io.vision.flow import write_flow
@@ -13,7 +13,7 @@ from tomo4d.io.vision.images import write_picture
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.vision.gathering import Item
 from tomo4d.tasks.vision.run import Share, VisionRun
-from tomo4d.tasks.vision.task import Prediction, filled
+from tomo4d.tasks.vision.task import Prediction, Task, filled
 
 FORMAT = {"format": "tomo4d-prediction", "format_version": 1}
 _NOT_TABULATED = {*FORMAT, "task", "width", "height"}
@@ -21,7 +21,7 @@ _NOT_TABULATED = {*FORMAT, "task", "width", "height"}
 
 def predict(run: VisionRun) -> None:
     paths = [item.path for item in run.found.items]
-    names = dict(zip(paths, output_names(paths, reserved={"run"}), strict=True))
+    names = dict(zip(paths, output_names(paths, {"run"}, run.task.map_names), strict=True))
     if renamed := [path for path in paths if names[path] != path.stem]:
         run.note(
             f"So that no two share a name, {len(renamed)} results have longer ones: those of"
@@ -63,9 +63,9 @@ def _block(share: Share, stems: dict[Path, Path]) -> Done:
     return Done(result, [file for files in written for file in files])
 
 
-def _pictures(stem: Path, prediction: Prediction) -> list[Path]:
+def _pictures(task: Task, stem: Path, prediction: Prediction) -> list[Path]:
     endings = {".overlay.jpg": prediction.overlay, ".png": prediction.picture}
-    endings |= {f".{name}.png": shown for name, shown in prediction.maps}
+    endings |= zip((f".{name}.png" for name in task.map_names), prediction.maps, strict=True)
     files = [write_picture(Path(f"{stem}{end}"), shown) for end, shown in endings.items() if shown]
     if prediction.flow is not None:
         files.append(write_flow(Path(f"{stem}.flo"), prediction.flow))
@@ -77,18 +77,19 @@ def _write(share: Share, item: Item, stem: Path, warnings: dict[str, None]) -> l
     task, files = share.task, list[Path]()
     content: dict[str, Any] = FORMAT | {"task": task.name, "input": str(item.path)}
     content |= item.source.facts
+    remove(frames := Path(f"{stem}.frames"))  # Those of an earlier run may be of another video.
     for frame in task.frames(item):
         share.permit.check()
         prediction = task.predict(item, frame)
         if warning := prediction.facts.get("warning"):
             warnings[warning] = None
         if not files:
-            files += _pictures(stem, prediction)
+            files += _pictures(task, stem, prediction)
             content |= {"width": frame.picture.width, "height": frame.picture.height}
         if frame.number is None:
             content |= prediction.facts
         else:
-            files += _pictures(Path(f"{stem}.frames") / f"{frame.number:06}", prediction)
+            files += _pictures(task, frames / f"{frame.number:06}", prediction)
             when = {"frame": frame.number, "time_s": frame.time_s}
             content.setdefault("frames", []).append(when | prediction.facts)
     if not files:

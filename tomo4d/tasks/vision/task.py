@@ -46,7 +46,7 @@ class Prediction(NamedTuple):
     picture: Image.Image  # the full-size map, where the task has one
     facts: dict[str, Any]
     overlay: Image.Image | None = None
-    maps: tuple[tuple[str, Image.Image], ...] = ()  # further ones, by name
+    maps: tuple[Image.Image, ...] = ()  # further ones, in the order of the task's `map_names`
     flow: np.ndarray | None = None
 
 
@@ -62,6 +62,7 @@ class Task(ABC):
     name: ClassVar[str]
     version: ClassVar[int] = 1  # Raise it whenever results change.
     learns_from_videos: ClassVar[bool] = False
+    map_names: ClassVar[tuple[str, ...]] = ()  # Each is written as NAME.MAP.png.
     block_images: ClassVar[int] = 64
     result_bytes: ClassVar[int] = 200_000  # of each of a prediction's files, roughly
     modules: ClassVar[tuple[str, ...]] = ()  # of the `vision` extra, besides an encoder's

@@ -81,6 +81,13 @@ def test_labels_that_are_a_little_off_or_symmetric_pass(tmp_path, cube):
     assert not refusal(tmp_path, np.random.default_rng(0).normal(ball, 0.5), ball)
 
 
+def test_a_dense_grain_hides_nothing(tmp_path, cube):
+    volume = cube[0].copy()
+    volume[:, 20:23, 20:23] = 300
+    assert not refusal(tmp_path, volume, cube[1])
+    assert "with z reversed" in refusal(tmp_path, volume, cube[1][::-1])
+
+
 def test_classes_may_differ_by_texture_alone_but_not_by_nothing(tmp_path):
     random = np.random.default_rng(0)
     labels, others = ndimage.gaussian_filter(random.normal(size=(2, 8, 96, 96)), (0, 1, 4, 4)) > 0

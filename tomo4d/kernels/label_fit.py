@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 _SAMPLED = 6000  # voxels of each plane, shared among the classes
+_RANKED = 1000
 _SURROUNDINGS = 21  # pixels
 _FEW = 20  # voxels. A smaller class counts for less.
 _FLOOR = 0.02  # of the variance. Fits that are closer still count as equal.
@@ -84,9 +85,17 @@ class Voxels:
         return features[:, *at]
 
 
+def _clipped(values: np.ndarray, tail: float) -> np.ndarray:
+    """Along the last axis. One dense grain would otherwise be most of the variance."""
+    some = values[..., np.random.default_rng(0).integers(values.shape[-1], size=_RANKED)]
+    low, high = np.quantile(some, [tail, 1 - tail], axis=-1, keepdims=True).astype(np.float32)
+    reach = np.where(high > low, high - low, np.inf)
+    return values.astype(np.float32, copy=False).clip(low - reach, high + reach)
+
+
 def features_of(grey: np.ndarray) -> np.ndarray:
     """A slice with less noise, its difference from its surroundings, and its roughness."""
-    grey = grey.astype(np.float32, copy=False)
+    grey = _clipped(grey.ravel(), 0.02).reshape(grey.shape)
     smooth = ndimage.gaussian_filter(grey, 1)
     contrast = smooth - ndimage.uniform_filter(smooth, _SURROUNDINGS)
     return np.stack([smooth, contrast, ndimage.uniform_filter(abs(grey - smooth), 5)])
@@ -108,7 +117,8 @@ def information(planes: Sequence[Voxels], features: np.ndarray) -> np.ndarray:
     averaging = (np.eye(len(sizes))[classes] * (weights / sizes[classes])[:, None]).astype("f4")
     shares = np.bincount(classes, weights) / (sizes + _FEW)
     shares /= shares.sum()
-    centred = features - features.mean(axis=-1, keepdims=True)
+    centred = _clipped(features, 0.1)
+    centred -= centred.mean(axis=-1, keepdims=True)
     means, squares = centred @ averaging, np.square(centred) @ averaging
     total = squares @ shares - (means @ shares) ** 2
     explained = (means**2 @ shares - (means @ shares) ** 2) / np.where(total > 0, total, np.inf)

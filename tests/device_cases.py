@@ -82,6 +82,16 @@ def corrections(settings, xp):
     return settings.sinograms(stack, np.arange(4 // settings.bin), 149.5 / settings.bin)
 
 
+def saturated(xp):
+    """With a dose and an air level for each projection."""
+    given, doses = recorded(), np.linspace(0.9, 1, 120)[:, None]
+    given = given._replace(values=given.values.clip(0, 9700), mixture=given.mixture * doses)
+    settings = Corrections(stripes=False, air_level=np.log(doses[:, 0]))
+    stack, repaired = settings.clean(given._replace(ceiling=9700), xp)
+    assert repaired["saturated"] > 1000, repaired
+    return settings.sinograms(stack, np.arange(4), 149.5)
+
+
 def phase_retrieval(xp):
     return paganin(2 + noise(xp, 20, 3, 50) / 10, 3.0)
 
@@ -149,6 +159,7 @@ CASES = {
     "sirt, offset axis": (partial(wide_and_offset, "sirt"), 1e-3),
     "corrections": (partial(corrections, Corrections()), 1e-4),
     "corrections, binned and tilted": (partial(corrections, Corrections(bin=2, tilt=0.3)), 1e-4),
+    "corrections, saturated": (saturated, 1e-4),
     "phase retrieval": (phase_retrieval, 1e-5),
     "fbp, offset axis": (partial(wide_and_offset, "fbp"), 1e-4),
     "cgls, offset axis": (partial(wide_and_offset, "cgls"), 1e-3),

@@ -54,7 +54,7 @@ def test_angles_that_could_be_either_unit_are_asked_about(tmp_path):
     scan = write_nxtomo(tmp_path / "s.nxs", angles=np.arange(180) * 0.4567, unit=None)
     with pytest.raises(tomo4d.InputError, match="--angle-unit"):
         rebuilt(scan)
-    assert len(rebuilt(scan, angle_unit="degrees")) == 1
+    assert len(rebuilt(scan, angle_unit="degrees", center=63.5)) == 1
     assert "missing wedge of up to 98°" in said(tmp_path / "s.out")
 
 
@@ -203,7 +203,8 @@ def test_each_projection_is_decompressed_once(tmp_path, monkeypatch):
     )
     volume = rebuilt(scan, scratch=tmp_path / "scratch")
     assert manifest(tmp_path / "s.out")["timings"]["reconstruct"]["blocks"] == 4
-    assert 186 <= len(calls) <= 186 + 2  # Planning looks at the last projection and the first flat.
+    # Planning and calibration look at a few more. Once for each slab would be 720.
+    assert 186 <= len(calls) <= 186 + 80
     assert not list((tmp_path / "scratch").iterdir())
     assert np.array_equal(volume, rebuilt(write_nxtomo(tmp_path / "plain.nxs", images)))
 

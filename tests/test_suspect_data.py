@@ -125,11 +125,11 @@ def test_flats_named_before_and_after_are_blended(tmp_path, clean):
     assert error(rebuilt(folder, angles="0:179", level_air=False), clean) < 0.005
 
 
-def test_transposed_labels_are_refused_and_scribbles_pointed_out(pin, tmp_path):
+def test_transposed_labels_and_unmarked_scribbles_are_refused(pin, tmp_path):
     labels, settings = tifffile.imread(pin / "labels.tif"), pin_settings(pin, tmp_path / "out")
     np.save(tmp_path / "swapped.npy", labels.swapaxes(1, 2))
     with pytest.raises(tomo4d.InputError, match="x and y swapped"):
         tomo4d.run(**settings | {"labels": tmp_path / "swapped.npy"})
     np.save(tmp_path / "scribbles.npy", labels * (np.arange(96) % 16 == 0))
-    out = tomo4d.run(**settings | {"labels": tmp_path / "scribbles.npy"}, steps=5)
-    assert "--unlabelled 0" in manifest(out)["warnings"][0]
+    with pytest.raises(tomo4d.InputError, match="--unlabelled 0"):
+        tomo4d.run(**settings | {"labels": tmp_path / "scribbles.npy"}, steps=5)

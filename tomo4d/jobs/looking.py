@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,7 +28,9 @@ from tomo4d.settings.tomography import (
     SliceSettings,
 )
 from tomo4d.tasks import fitting, prepare
+from tomo4d.tasks.checks import Checks
 from tomo4d.tasks.method_choice import upsampling
+from tomo4d.tasks.plan import check
 from tomo4d.tasks.preview import PICTURES, draw
 from tomo4d.tasks.recipe import recipe
 from tomo4d.tasks.run import Run
@@ -47,13 +50,27 @@ def preview(
 
 @contextmanager
 def surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
+    """A misread scan is not refused, since looking at it is how the cause is found."""
     given = settings.model_dump(exclude_unset=True, include={"device", *SliceSettings.model_fields})
     with TemporaryDirectory() as folder:
-        whole = absolute(ReconstructSettings.checked(given | more | {"out": folder}))
+        whole = absolute(
+            ReconstructSettings.checked(given | more | {"out": folder, "check": False})
+        )
         with started("preview", whole) as run:
+            if given.get("check", True):
+                _tell_check(run)
             prepare.average_flats(run)
             prepare.find_axis(run, only_chosen=True)
             yield run
+
+
+def _tell_check(run: Run) -> None:
+    whole = replace(run.plan.series, chosen=range(len(run.plan.series.frames)))
+    try:
+        for scan, outcome in check(replace(run.plan, series=whole), Checks()):
+            run.note(f"{scan.path.name}: {outcome}")
+    except InputError as refusal:
+        run.warn(f"A run would be refused. {refusal}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Everything that can be decided before work starts: the time points and the grid."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
@@ -17,9 +18,9 @@ from tomo4d.kernels.corrections.paganin import blur_length_px
 from tomo4d.report.wording import counted
 from tomo4d.settings.base import box, span
 from tomo4d.settings.tomography import ReconstructSettings, ScanSettings
-from tomo4d.tasks.calibrate import Calibration, calibrate
-from tomo4d.tasks.exposure import Source
+from tomo4d.tasks.checks import Checks, TimePoint
 from tomo4d.tasks.survey import survey
+from tomo4d.tasks.trial import quickly_calibrated
 
 MAX_FRAMES = 100_000
 _DENSER = 4  # times the usual projections, for a time point to look like a reference
@@ -98,9 +99,9 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
     skip = {
         Path(name.partition("::")[0]).expanduser().resolve() for name in [settings.out, *others]
     }
-    references = None
+    references, checks = None, Checks()
     if settings.reference:
-        references = _open_references(settings, frozenset(skip))
+        references = _open_references(settings, frozenset(skip), checks)
         skip |= {scan.path.resolve() for scan in references.scans if scan.path.is_file()}
         skip |= {
             f.resolve()
@@ -108,7 +109,9 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
             for source in s.projections.sources
             for f in source.files[:1]
         }
-    series = _cut(open_scans(settings.scans, settings, frozenset(skip)), settings, settings.frames)
+    scans = open_scans(settings.scans, settings, frozenset(skip))
+    checks.settle_unit(scans)
+    series = _cut(scans, settings, settings.frames)
     first = series.scans[0]
     for scan in series.scans[1:] + (references.scans if references else []):
         if scan.projections.shape != first.projections.shape:
@@ -128,10 +131,53 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
     plan = Plan(series, references, _grid(series, references, settings))
     for scan in plan.scans:
         phase_length_px(scan, plan.grid, settings)
+    if settings.check:
+        for scan, outcome in check(plan, checks):
+            scan.notes.append(outcome)
     return plan
 
 
-def _open_references(settings: ReconstructSettings, skip: frozenset[Path]) -> Series:
+def check(plan: Plan, checks: Checks) -> list[tuple[Scan, str]]:
+    """Refuse a misread scan, or say how well each one that was tried fits.
+
+    Those are the first time point and the next, the last file, and the references.
+    """
+
+    def point(series: Series, number: int, name: str = "") -> TimePoint:
+        scan, projections, _ = series.frames[number]
+        return TimePoint(series.scans[scan], projections, name or f"time point {number}")
+
+    series, references = plan.series, plan.references
+    _check_order(series)
+    first, last = point(series, series.chosen[0]), point(series, series.chosen[-1])
+    ends = [first] if last.scan is first.scan else [first, last]
+    outcomes = [(end.scan, checks.scan(end, series.center)) for end in ends]
+    if len(series.chosen) > 1:
+        checks.direction(first, point(series, series.chosen[0] + 1), "--angles FILE")
+    for number in references.chosen if references else []:
+        assert references
+        reference = point(references, number, "the reference")
+        outcomes.append((reference.scan, checks.scan(reference, references.center, "reference-")))
+        checks.direction(first, reference, "--reference-angles")
+    return outcomes
+
+
+def _check_order(series: Series) -> None:
+    """Clocks that start again in each file overlap, and so say nothing of the order."""
+    for earlier, later in pairwise(series.scans):
+        if earlier.times is None or later.times is None:
+            continue
+        if later.times.max() < earlier.times.min():
+            raise InputError(
+                f"{later.path} is stamped earlier than {earlier.path.name}, but comes after it."
+                " List the scans one by one, in the order in which they were taken. If the clock"
+                " is wrong, add --no-check."
+            )
+
+
+def _open_references(
+    settings: ReconstructSettings, skip: frozenset[Path], checks: Checks
+) -> Series:
     """A reference is one time point, and keeps its own flats and angles where it has them."""
     own = {"center": settings.reference_center, "angles": settings.reference_angles}
     plain = settings.model_copy(update=own)
@@ -140,6 +186,8 @@ def _open_references(settings: ReconstructSettings, skip: frozenset[Path]) -> Se
         for pattern in settings.reference
         for scan in open_scans([pattern], plain, skip, spare=True)
     ]
+    for scan in scans:
+        checks.settle_unit([scan])
     frames = [Frame(index, range(len(scan.projections)), None) for index, scan in enumerate(scans)]
     _check_center(plain.center, scans[0], "--reference-center")
     return Series(
@@ -212,8 +260,7 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         late = scans[frames[backwards[0] + 1].scan]
         late.warnings.append(
-            f"{late.path.name} is stamped earlier than the time point before it, so times are not "
-            "used. If the order is wrong, list the scans one by one."
+            f"The clock goes back in {late.path.name}, so time points are numbered and not timed."
         )
     frames = [
         f._replace(time=round(float(t - times[0]), 6) if timed else None)
@@ -234,14 +281,8 @@ def _offset_axis(scan: Scan, given: float | None) -> float | None:
         return None
     held = center.views_needed(angles)
     with TemporaryDirectory() as folder:
-        calibration = None
-        if scan.values != "attenuation":
-            calibration = Calibration.stored(
-                Path(folder), scan, calibrate(scan, Path(folder), most_images=3).result
-            )
-        found = survey(
-            Source(scan, "", calibration).exposure(first.start + held), angles, held
-        ).result
+        source = quickly_calibrated(scan, Path(folder))
+        found = survey(source.exposure(first.start + held), angles, held).result
     column = found["center"] if given is None else given
     off_middle = column - (columns - 1) / 2
     if abs(off_middle) < _OFFSET_AXIS * columns or not found["covered"][int(off_middle > 0)]:

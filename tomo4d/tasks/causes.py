@@ -1,0 +1,258 @@
+"""The usual ways in which a scan is misread. Each gives a sentence, if the projections bear it out."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tomo4d.io.scans.scan import Images
+from tomo4d.kernels.consistency import Fit, Trial
+from tomo4d.kernels.shifts import moved
+from tomo4d.tasks.trial import FEWEST_VIEWS, MOST_VIEWS, TrialViews
+
+_GOLDEN = (np.sqrt(5) - 1) / 2
+_SPANS = 180, 270, 360, 540, 720, 1080  # degrees
+_NARROWEST = np.radians(45)
+_SWEPT = 4.5  # columns; `preview` offers centres this far from the one that is found
+
+
+class Reading(NamedTuple):
+    log: np.ndarray
+    cause: str
+
+
+def other_unit(log: np.ndarray, unit: str) -> np.ndarray:
+    """The angles, if the file's numbers were in `unit` after all."""
+    return np.radians(log) if unit == "degrees" else np.degrees(log)
+
+
+def wrong_angles(views: TrialViews, option: str) -> str | None:
+    ranges = list(_ranges(views, option))
+    if views.fit.poor:
+        for log, cause in _units(views):
+            if (other := views.with_angles(log)).explains_more_than(views):
+                return f"{cause} {_evidence(views.best, other.best)}"
+        orders = sorted(_orders(views, option), key=lambda order: _roughness(views, order.log))
+        tried = [(views.fit_with(reading.log), reading) for reading in ranges + orders[:3]]
+        fit, (log, cause) = min(tried, key=lambda pair: pair[0])
+        # These views may now be only a part of a time point, and a part is easier to fit.
+        if views.outdone_by(fit) and views.with_angles(log).best.unexplained < 0.3:
+            return f"{cause} {_evidence(views.best, fit)}"
+    # A full turn that is logged as half of one can pass for a sample with stripes.
+    log, cause = ranges[0]
+    fit = views.fit_with(log, stripes=False)
+    if fit.outdoes(views.strict) and fit.outdoes(views.at_best_center(views.strict, stripes=False)):
+        return f"{cause} {_evidence(views.strict, fit)}"
+    return None
+
+
+def _roughness(views: TrialViews, log: np.ndarray) -> float:
+    """How much the views differ from their neighbours in angle. It is quicker than a fit."""
+    in_order = views.trial.varying[:, np.argsort(log[views.indices] % (2 * np.pi))]
+    return float((np.diff(in_order, axis=1) ** 2).sum())
+
+
+def _evidence(before: Fit, after: Fit) -> str:
+    return f"That lowers the misfit from {before.ratio:.1f} to {after.ratio:.1f} times the noise."
+
+
+def _units(views: TrialViews) -> Iterator[Reading]:
+    for unit in "degrees", "radians":
+        if not _NARROWEST < np.ptp(log := other_unit(views.log, unit)) < np.pi / 2 * len(log):
+            continue
+        yield Reading(
+            log,
+            f"They fit if the angles are in {unit}. Add --angle-unit {unit}, or give FIRST:LAST in"
+            " degrees.",
+        )
+
+
+def _ranges(views: TrialViews, option: str) -> Iterator[Reading]:
+    log = np.unwrap(views.log) if _in_turn(views.log) else views.log
+    span = np.degrees(np.ptp(log)) * len(log) / (len(log) - 1)
+    # Less than half a turn has no opposite views, and so can pass for almost any motion.
+    scales = [2, 0.5] if span > 340 else [2]
+    for scale in np.array(_SPANS) / span if views.fit.poor and _in_turn(log) else []:
+        if abs(np.log(scale / np.array([1, *scales]))).min() > 0.05:
+            scales.append(scale)
+    for scale in scales:
+        scaled = log[0] + scale * (log - log[0])
+        first, last = np.degrees(scaled[[0, -1]])
+        remedy = f"{option} {first:.6g}:{last:.6g}" if _in_turn(log) else f"{option} FILE"
+        yield Reading(
+            scaled,
+            f"They fit if the angles' range is about {scale * span:.0f}°, not {span:.0f}°. Look up"
+            f" the true angles, and give them as in {remedy}.",
+        )
+
+
+def _in_turn(log: np.ndarray) -> bool:
+    """Whether the stage turned one way, in small steps."""
+    steps = np.diff(np.unwrap(log))
+    return bool(abs(steps).max() < 0.5 and abs(steps.sum()) > 0.8 * abs(steps).sum())
+
+
+def _orders(views: TrialViews, option: str) -> Iterator[Reading]:
+    log, count = views.log, len(views.log)
+    orders = {}
+    orders["in their names' alphabetical order, as in 1, 10, 100, 11"] = [
+        log[np.argsort(np.arange(first, count + first).astype(str))] for first in (0, 1)
+    ]
+    if _in_turn(log):
+        for turn in np.pi, 2 * np.pi:
+            for share in _GOLDEN, 1 - _GOLDEN:
+                golden = np.arange(count) * share * turn
+                name = f"in golden-ratio order, {np.degrees(share * turn):.3f}° apart"
+                orders[name] = [golden % turn, golden][: 1 + (turn < 4)]
+        for starts in (0, 1), (0, 1, 2), (0, 1, 2, 3), (0, 2, 1, 3), (0, 4, 2, 6, 1, 5, 3, 7):
+            name = f"in interlaced order, as sweeps that start at angles number {starts}"
+            orders[name] = [np.concatenate([log[start :: len(starts)] for start in starts])]
+    else:
+        orders["in the order of their angles"] = [
+            np.sort(log % turn) for turn in (np.pi, 2 * np.pi)
+        ]
+        orders["in the order of their angles"].append(np.sort(log))
+    for name, logs in orders.items():
+        for other in logs:
+            yield Reading(
+                other,
+                f"They fit if the images are {name}, which the angles are not. Give each image's"
+                f" own angle with {option} FILE.",
+            )
+
+
+def scrambled(views: TrialViews, option: str) -> str | None:
+    """What no motion explains: the stage turned steadily, yet each view is unlike the next."""
+    trial, log = views.trial, views.log[views.projections.start : views.projections.stop]
+    if not (_in_turn(log) and views.fit.share > 0.6 and views.fit.ratio > 4):
+        return None
+    # A shaking stage or beam makes views jump too, but in only one or two ways.
+    left, sizes, _ = np.linalg.svd(
+        trial.varying.swapaxes(0, 1).reshape(len(views.angles), -1), False
+    )
+    rest = (left * sizes)[:, 2:] / np.sqrt(trial.varying[:, 0].size)
+    distances = np.linalg.norm(rest[:, None] - rest, axis=2)
+    nearest, consecutive = np.median(np.sort(distances)[:, 1]), np.median(distances.diagonal(1))
+    if (
+        consecutive > max(2 * nearest, 3 * trial.noise, 0.25 * trial.variation)
+        and views.best.share > 0.6
+    ):
+        return (
+            "Images that are logged far apart are more alike than neighbours, so they are out of"
+            f" order, or cover many more turns. Give each image's own angle with {option} FILE."
+        )
+    return None
+
+
+def horizontal_axis(views: TrialViews) -> str | None:
+    scan, trial = views.scan, views.trial
+    # A row across a vertical axis keeps its sum while the sample turns, or follows the beam.
+    sums = trial.sinograms.mean(axis=2)
+    sums = sums - sums.mean(axis=0)
+    uneven = sums.std(axis=1).mean() > max(trial.noise, 0.003)
+    if scan.projections.shape[0] < 16 or not (views.fit.poor or (uneven and not views.fit.telling)):
+        return None
+    turned = views.of(
+        **{role: getattr(scan, role).transposed() for role in ("projections", "flats", "darks")}
+    )
+    if (
+        turned.fit.telling
+        and turned.fit.unexplained < 0.2
+        and turned.fit.share < views.best.share / 2.5
+    ):
+        return (
+            "They fit if the rotation axis is horizontal in the images, and not if it is vertical."
+            " Swap rows and columns with --axis horizontal, or leave that out if you gave it."
+        )
+    return None
+
+
+def wrong_values(views: TrialViews) -> str | None:
+    """A sample that seems to add to the beam, and fits better as another kind of values."""
+    scan, profile = views.scan, views.trial.sinograms.mean(axis=(0, 1))
+    air = min(profile[0], profile[-1])
+    if not air - profile.mean() > max(0.1 * np.ptp(profile), 0.01):
+        return None
+    counted = scan.projections.dtype.kind != "f"
+    if scan.values == "attenuation":
+        kind, other = "counts", views.of(values="counts", open_beam=profile.max())
+        # Nothing but a wrong sign gives a thin sample away.
+        if air > 0 and (counted or abs(air - 1) < 0.05) and other.fit.share < 1.1 * views.fit.share:
+            return (
+                "They are darker in the sample than beside it, like intensities. Give --values"
+                " counts or --values transmission."
+            )
+    elif counted:
+        return None
+    else:
+        kind, other = "attenuation", views.of(values="attenuation")
+    if other.fit.scaled_to(views.fit).outdoes(views.fit):
+        return f"They fit if the pixels hold {kind}. Give --values {kind}."
+    return None
+
+
+def wrong_flats(views: TrialViews) -> str | None:
+    """Wrong flats add the same pattern to every view, and no sample turns like that."""
+    scan, trial, strict = views.scan, views.trial, views.strict
+    if not scan.flats or strict.ratio < 2 or not views.fit.outdoes(strict):
+        return None
+    remedy = "Give the right ones with --flats, or do without any by --values transmission."
+    contrasts = np.sqrt((trial.slopes**2).mean(axis=(0, 2)))
+    if contrasts.min() < 0.2 * np.median(contrasts) and views.fit.telling:
+        number = views.indices[contrasts.argmin()]
+        return f"The flats look like projection {number}, so the sample was in them. {remedy}"
+    if strict.misfit < 0.15 * trial.variation or strict.ratio < 2.5:
+        return None
+    bright = float(scan.projections.select(views.indices[:1]).read(np.array([0])).max())
+    bare = views.of(flats=Images(), flat_places=None, open_beam=bright).strict
+    if bare.outdoes(strict):
+        return (
+            "They fit better without their flats, which show another beam or a sample."
+            f" {_evidence(strict, bare)} {remedy}"
+        )
+    return None
+
+
+def wrong_center(views: TrialViews, given: float, option: str) -> str | None:
+    trial, found = views.trial, views.strict
+    column = views.column(found.center)
+    if abs(column - given) < _SWEPT or found.misfit > max(1.5 * trial.noise, 0.1 * trial.contrast):
+        return None
+    there, here = (
+        trial.fit(views.angles, center, exact=True, stripes=False)
+        for center in (views.center(given), found.center)
+    )
+    if here.outdoes(there):
+        return (
+            f"They fit an axis near column {column:.1f}, and not {option} {given:g}. Leave that out,"
+            f" or choose a centre with `tomo4d preview`. {_evidence(there, here)}"
+        )
+    return None
+
+
+def wrong_direction(first: TrialViews, second: TrialViews) -> str | None:
+    """Alone, a scan that turned the other way is a mirrored sample. Beside another, it shows."""
+    if first.trial.sinograms.shape[::2] != second.trial.sinograms.shape[::2]:
+        return None
+    # A view at a turning point may belong to either sweep.
+    ours, theirs = (slice(1, -1, -(-2 * len(v.angles) // MOST_VIEWS)) for v in (first, second))
+    angles, center = second.angles[theirs], first.found_center
+    placed = moved(second.trial.sinograms[:, theirs], center - second.found_center, 2)
+    both = Trial(np.concatenate([first.trial.sinograms[:, ours], placed], axis=1))
+
+    def fit(own: np.ndarray) -> Fit:
+        return both.fit(np.concatenate([first.angles[ours], own]), center)
+
+    if both.sinograms.shape[1] < FEWEST_VIEWS or not (logged := fit(angles)).poor:
+        return None
+    start, end = second.angles[[0, -1]]
+    best, cause = min(
+        (fit(other), cause)
+        for other, cause in [
+            (start + end - angles, "ran in the other direction, from its last angle to its first"),
+            (2 * start - angles, "turned in the other direction from its first angle"),
+            (-angles, "turned in the other direction, so that its angles change sign"),
+            (angles + np.pi, "is half a turn further on than its angles say, or is mirrored"),
+        ]
+    )
+    return f"{cause}. {_evidence(logged, best)}" if best.outdoes(logged) else None

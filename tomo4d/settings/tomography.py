@@ -278,8 +278,10 @@ class SimulateSettings(Settings):
     )
     photons: int = Field(10_000, ge=10, le=50_000, description="Counts per pixel in the open beam.")
     seed: int = Field(0, ge=0, description="Chooses the pin and the noise.")
+    overwrite: bool = Field(False, description="Also replace simulated files that were changed.")
 
 
 class DemoSettings(Settings):
     out: Location = Field("tomo4d-demo", description="The folder for the results.")
     seed: int = Field(0, ge=0, description="Chooses the pin and the noise.")
+    overwrite: bool = Field(False, description="Also replace results that are not the demo's.")

@@ -27,23 +27,30 @@ def other_unit(log: np.ndarray, unit: str) -> np.ndarray:
 
 
 def wrong_angles(views: TrialViews, option: str) -> str | None:
-    ranges = list(_ranges(views, option))
     if views.fit.poor:
         for log, cause in _units(views):
             if (other := views.with_angles(log)).explains_more_than(views):
                 return f"{cause} {_evidence(views.best, other.best)}"
         orders = sorted(_orders(views, option), key=lambda order: _roughness(views, order.log))
-        tried = [(views.fit_with(reading.log), reading) for reading in ranges + orders[:3]]
-        fit, (log, cause) = min(tried, key=lambda pair: pair[0])
-        # These views may now be only a part of a time point, and a part is easier to fit.
-        if views.outdone_by(fit) and views.with_angles(log).best.unexplained < 0.3:
+        fit, cause = min((views.fit_with(log), cause) for log, cause in orders[:3])
+        if views.outdone_by(fit):
             return f"{cause} {_evidence(views.best, fit)}"
-    # A full turn that is logged as half of one can pass for a sample with stripes.
-    log, cause = ranges[0]
-    fit = views.fit_with(log, stripes=False)
-    if fit.outdoes(views.strict) and fit.outdoes(views.at_best_center(views.strict, stripes=False)):
-        return f"{cause} {_evidence(views.strict, fit)}"
-    return None
+    return _wrong_range(views, option)
+
+
+def _wrong_range(views: TrialViews, option: str) -> str | None:
+    """A wrong range can pass for stripes, so none are allowed. A motion can pass for one, too."""
+    tried = [(views.fit_with(r.log, stripes=False), r) for r in _ranges(views, option)]
+    fit, (log, cause) = min(tried, key=lambda pair: pair[0])
+    if not fit.outdoes(views.strict) or fit.unexplained > 0.2 or len(views.angles) < 20:
+        return None
+    # A narrower range has fewer opposite views to match, so it must win by far.
+    if np.ptp(log) < np.ptp(views.log) and not (
+        views.fit.unexplained > 0.6 and views.with_angles(log).strict.unexplained < 0.15
+    ):
+        return None
+    before = views.at_best_center(views.strict, stripes=False)
+    return f"{cause} {_evidence(before, fit)}" if fit.outdoes(before) else None
 
 
 def _roughness(views: TrialViews, log: np.ndarray) -> float:
@@ -198,7 +205,8 @@ def wrong_flats(views: TrialViews) -> str | None:
         return None
     remedy = "Give the right ones with --flats, or do without any by --values transmission."
     contrasts = np.sqrt((trial.slopes**2).mean(axis=(0, 2)))
-    if contrasts.min() < 0.2 * np.median(contrasts) and views.fit.telling:
+    weightless = abs(trial.sinograms.mean()) < 0.5 * trial.sinograms.std()
+    if contrasts.min() < 0.2 * np.median(contrasts) and weightless and views.fit.telling:
         number = views.indices[contrasts.argmin()]
         return f"The flats look like projection {number}, so the sample was in them. {remedy}"
     if strict.misfit < 0.15 * trial.variation or strict.ratio < 2.5:
@@ -255,4 +263,8 @@ def wrong_direction(first: TrialViews, second: TrialViews) -> str | None:
             (angles + np.pi, "is half a turn further on than its angles say, or is mirrored"),
         ]
     )
-    return f"{cause}. {_evidence(logged, best)}" if best.outdoes(logged) else None
+    return (
+        f"{cause}. {_evidence(logged, best)}"
+        if best.outdoes(logged) and best.unexplained < 0.2
+        else None
+    )

@@ -28,8 +28,7 @@ from tomo4d.settings.tomography import (
     SliceSettings,
 )
 from tomo4d.tasks import fitting, prepare
-from tomo4d.tasks.checks import Checks
-from tomo4d.tasks.method_choice import upsampling
+from tomo4d.tasks.checks import checking
 from tomo4d.tasks.plan import check
 from tomo4d.tasks.preview import PICTURES, draw
 from tomo4d.tasks.recipe import recipe
@@ -67,8 +66,9 @@ def surveyed(settings: Settings, **more: Any) -> Iterator[Run]:
 def _tell_check(run: Run) -> None:
     whole = replace(run.plan.series, chosen=range(len(run.plan.series.frames)))
     try:
-        for scan, outcome in check(replace(run.plan, series=whole), Checks()):
-            run.note(f"{scan.path.name}: {outcome}")
+        with checking() as checks:
+            for scan, outcome in check(replace(run.plan, series=whole), checks):
+                run.note(f"{scan.path.name}: {outcome}")
     except InputError as refusal:
         run.warn(f"A run would be refused. {refusal}")
 
@@ -86,7 +86,6 @@ def _quiet() -> Iterator[None]:
 def inspect_job(settings: ScanSettings) -> str:
     with _quiet(), surveyed(settings, frames="0:1", device="cpu") as run:
         series, grid = run.plan.series, run.plan.grid
-        factor = upsampling(run.settings, run.plan)
     lines = [line for scan in series.scans[:3] for line in _contents(scan)]
     if len(series.scans) > 3:
         lines.append(f"... and {len(series.scans) - 3} more scans, up to {series.scans[-1].path}")
@@ -103,10 +102,8 @@ def inspect_job(settings: ScanSettings) -> str:
         f"  volumes of {' × '.join(map(str, grid.shape))} voxels (z, y, x), in"
         f" {run.manifest['value_unit']}, {stored} in all"
     )
-    if factor > 1:
-        lines.append(
-            f"  from {factor} times the projections by interpolation, unless there is a --reference"
-        )
+    why = ", since the projections are few" * (run.settings.method == "tv")
+    lines.append(f"  by {run.settings.method}{why}, unless there is a --reference")
     lines += [
         "",
         "It finds and assumes:",
@@ -149,9 +146,12 @@ def preview_job(settings: PreviewSettings) -> Path:
     row = (height - 1) // 2 if settings.row is None else settings.row
     if row >= height:
         raise InputError(f"--row {row} is off the detector, whose rows are 0 to {height - 1}.")
-    with surveyed(
-        settings, rows=f"{row}:{row + 1}", frames=f"{settings.frame}:{settings.frame + 1}"
-    ) as run:
+    chosen = {"rows": f"{row}:{row + 1}", "frames": f"{settings.frame}:{settings.frame + 1}"}
+    if settings.method == "auto" and settings.smoothing is None:
+        chosen["method"] = (
+            "fbp"  # A sweep of centres by tv would take long, and hide the artefacts.
+        )
+    with surveyed(settings, **chosen) as run:
         if settings.paganin:
             prepare.unpack(run, run.volumes, [settings.frame])
         fitting.tune(run)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from tomo4d.kernels.detector import noise_level
+from tomo4d.kernels.noise import projection_noise
 
 _BLUR = 1.0  # the detector's width over the number of views, times this
 _PITCH = 1.9  # blurs between samples
@@ -73,12 +73,12 @@ class Fit(NamedTuple):
 
 
 class Trial:
-    """A few views, as (row, view, column) line integrals.
+    """A few views, as (row, view, column) line integrals, with the angles that they were given.
 
     Only slopes along the detector are kept, which a change of the beam's intensity leaves alone.
     """
 
-    def __init__(self, sinograms: np.ndarray) -> None:
+    def __init__(self, sinograms: np.ndarray, angles: np.ndarray) -> None:
         self.sinograms = sinograms
         count, columns = sinograms.shape[1:]
         self.blur = float(np.clip(_BLUR * columns / count, 1, columns / 8))
@@ -92,7 +92,7 @@ class Trial:
         self.slopes = sinograms @ self._weights
         self._bends = np.gradient(sinograms, axis=2) @ self._weights
         self._white = np.random.default_rng(0).normal(size=(1, count, columns)) @ self._weights
-        level = np.sqrt(np.mean([noise_level(row[None]) ** 2 for row in _varying(sinograms)]))
+        level = projection_noise(_varying(sinograms), angles)
         self.noise = max(level * _rms(self._white), 1e-3 * _rms(self.slopes), 1e-6)
         self.varying = _varying(self.slopes)
         self.variation, self.contrast = _rms(self.varying), _rms(self.slopes)

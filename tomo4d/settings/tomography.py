@@ -99,7 +99,8 @@ class ScanSettings(Settings):
         None, description="The rotation axis's 0-based unbinned column. By default it is found."
     )
     check: bool = Field(
-        True, description="Refuse scans whose projections contradict their angles or settings."
+        True,
+        description="Refuse scans that contradict their angles or settings, or are too incomplete.",
     )
 
 
@@ -111,9 +112,9 @@ class SliceSettings(ScanSettings):
     method: Annotated[Literal["auto", MethodName], AnyCase] = Field(
         "auto",
         description=(
-            "Reconstruction method. auto is guided with a reference. Without one it is fbp, or tv"
-            " where sparse scans are to be labelled. The algorithms of TomoPy, such as gridrec,"
-            " need it installed."
+            "Reconstruction method. auto is guided with a reference. Without one it is tv for sparse"
+            " scans, and fbp for dense ones. The algorithms of TomoPy, such as gridrec, need it"
+            " installed."
         ),
     )
     iterations: int | None = Field(
@@ -129,8 +130,8 @@ class SliceSettings(ScanSettings):
     upsample: Annotated[Annotated[int, Field(ge=1, le=64)] | None, OrAuto] = Field(
         None,
         description=(
-            "Interpolate to this many times the projections; 1 is off. By default sparse scans are"
-            " upsampled, unless they have a reference."
+            "Interpolate to this many times the projections; 1 is off. By default --method fbp"
+            " upsamples sparse scans that have no reference."
         ),
     )
     interpolation: Annotated[Interpolation, AnyCase] = Field(

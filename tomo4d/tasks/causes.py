@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomo4d.io.scans.scan import Images
+from tomo4d.kernels.angles import missing_wedge
 from tomo4d.kernels.consistency import Fit, Trial
 from tomo4d.kernels.shifts import moved
 from tomo4d.tasks.trial import FEWEST_VIEWS, MOST_VIEWS, TrialViews
@@ -13,6 +14,8 @@ from tomo4d.tasks.trial import FEWEST_VIEWS, MOST_VIEWS, TrialViews
 _GOLDEN = (np.sqrt(5) - 1) / 2
 _SPANS = 180, 270, 360, 540, 720, 1080  # degrees
 _NARROWEST = np.radians(45)
+_ENOUGH_VIEWS = 20  # With fewer, some order or range fits by chance.
+_CONVINCING = 0.2  # the most that a remedy may leave unexplained
 _SWEPT = 4.5  # columns; `preview` offers centres this far from the one that is found
 
 
@@ -26,31 +29,51 @@ def other_unit(log: np.ndarray, unit: str) -> np.ndarray:
     return np.radians(log) if unit == "degrees" else np.degrees(log)
 
 
-def wrong_angles(views: TrialViews, option: str) -> str | None:
-    if views.fit.poor:
-        for log, cause in _units(views):
-            if (other := views.with_angles(log)).explains_more_than(views):
-                return f"{cause} {_evidence(views.best, other.best)}"
-        orders = sorted(_orders(views, option), key=lambda order: _roughness(views, order.log))
-        fit, cause = min((views.fit_with(log), cause) for log, cause in orders[:3])
-        if views.outdone_by(fit):
-            return f"{cause} {_evidence(views.best, fit)}"
-    return _wrong_range(views, option)
+def wrong_unit(views: TrialViews) -> str | None:
+    for unit in ("degrees", "radians") if views.fit.poor else ():
+        log = other_unit(views.log, unit)
+        if not _NARROWEST < np.ptp(log) < np.pi / 2 * len(log):
+            continue
+        if (other := views.with_angles(log)).explains_more_than(views):
+            return (
+                f"They fit if the angles are in {unit}. {_evidence(views.best, other.best)} Add"
+                f" --angle-unit {unit}, or give FIRST:LAST in degrees."
+            )
+    return None
 
 
-def _wrong_range(views: TrialViews, option: str) -> str | None:
-    """A wrong range can pass for stripes, so none are allowed. A motion can pass for one, too."""
-    tried = [(views.fit_with(r.log, stripes=False), r) for r in _ranges(views, option)]
+def wrong_range(views: TrialViews, option: str) -> str | None:
+    """A wrong range can pass for stripes, so none are allowed unless the misfit is gross."""
+    if len(views.angles) < _ENOUGH_VIEWS:
+        return None
+    stripes = views.fit.unexplained > 1.3
+    logged = views.fit if stripes else views.strict
+    tried = [(views.fit_with(reading.log, stripes), reading) for reading in _ranges(views, option)]
     fit, (log, cause) = min(tried, key=lambda pair: pair[0])
-    if not fit.outdoes(views.strict) or fit.unexplained > 0.2 or len(views.angles) < 20:
+    if not fit.outdoes(logged) or fit.unexplained > _CONVINCING:
         return None
     # A narrower range has fewer opposite views to match, so it must win by far.
     if np.ptp(log) < np.ptp(views.log) and not (
-        views.fit.unexplained > 0.6 and views.with_angles(log).strict.unexplained < 0.15
+        views.fit.unexplained > 0.6
+        and views.fit.ratio > 3
+        and views.with_angles(log).fit.unexplained < 0.15
     ):
         return None
-    before = views.at_best_center(views.strict, stripes=False)
-    return f"{cause} {_evidence(before, fit)}" if fit.outdoes(before) else None
+    logged = views.at_best_center(logged, stripes)
+    return f"{cause} {_evidence(logged, fit)}" if fit.outdoes(logged) else None
+
+
+def wrong_order(views: TrialViews, option: str) -> str | None:
+    if not views.fit.poor or len(views.angles) < _ENOUGH_VIEWS:
+        return None
+    orders = sorted(_orders(views, option), key=lambda order: _roughness(views, order.log))
+    tried = [(views.fit_with(order.log), order) for order in orders[:3]]
+    fit, (log, cause) = min(tried, key=lambda pair: pair[0])
+    # Sorting a series brings views of one angle together, which any slice can fit.
+    covered = missing_wedge(log[views.indices]) < missing_wedge(views.angles) + _NARROWEST
+    if covered and views.outdone_by(fit) and fit.unexplained < _CONVINCING:
+        return f"{cause} {_evidence(views.best, fit)}"
+    return _scrambled(views, option)
 
 
 def _roughness(views: TrialViews, log: np.ndarray) -> float:
@@ -61,17 +84,6 @@ def _roughness(views: TrialViews, log: np.ndarray) -> float:
 
 def _evidence(before: Fit, after: Fit) -> str:
     return f"That lowers the misfit from {before.ratio:.1f} to {after.ratio:.1f} times the noise."
-
-
-def _units(views: TrialViews) -> Iterator[Reading]:
-    for unit in "degrees", "radians":
-        if not _NARROWEST < np.ptp(log := other_unit(views.log, unit)) < np.pi / 2 * len(log):
-            continue
-        yield Reading(
-            log,
-            f"They fit if the angles are in {unit}. Add --angle-unit {unit}, or give FIRST:LAST in"
-            " degrees.",
-        )
 
 
 def _ranges(views: TrialViews, option: str) -> Iterator[Reading]:
@@ -106,32 +118,33 @@ def _orders(views: TrialViews, option: str) -> Iterator[Reading]:
         log[np.argsort(np.arange(first, count + first).astype(str))] for first in (0, 1)
     ]
     if _in_turn(log):
-        for turn in np.pi, 2 * np.pi:
-            for share in _GOLDEN, 1 - _GOLDEN:
-                golden = np.arange(count) * share * turn
-                name = f"in golden-ratio order, {np.degrees(share * turn):.3f}° apart"
-                orders[name] = [golden % turn, golden][: 1 + (turn < 4)]
+        for step in np.pi * np.array([_GOLDEN, 1 - _GOLDEN, 2 - 2 * _GOLDEN]):
+            golden = np.arange(count) * step
+            orders[f"in golden-ratio order, {np.degrees(step):.3f}° apart"] = [
+                golden,
+                golden % np.pi,
+            ]
         for starts in (0, 1), (0, 1, 2), (0, 1, 2, 3), (0, 2, 1, 3), (0, 4, 2, 6, 1, 5, 3, 7):
             name = f"in interlaced order, as sweeps that start at angles number {starts}"
             orders[name] = [np.concatenate([log[start :: len(starts)] for start in starts])]
     else:
-        orders["in the order of their angles"] = [
-            np.sort(log % turn) for turn in (np.pi, 2 * np.pi)
-        ]
-        orders["in the order of their angles"].append(np.sort(log))
+        folded = log, log % np.pi, log % (2 * np.pi)
+        orders["in the order of their angles"] = [np.sort(angles) for angles in folded]
     for name, logs in orders.items():
         for other in logs:
             yield Reading(
                 other,
-                f"They fit if the images are {name}, which the angles are not. Give each image's"
+                f"They fit if the images are {name}, and the log is not. Give each image's"
                 f" own angle with {option} FILE.",
             )
 
 
-def scrambled(views: TrialViews, option: str) -> str | None:
+def _scrambled(views: TrialViews, option: str) -> str | None:
     """What no motion explains: the stage turned steadily, yet each view is unlike the next."""
     trial, log = views.trial, views.log[views.projections.start : views.projections.stop]
-    if not (_in_turn(log) and views.fit.share > 0.6 and views.fit.ratio > 4):
+    if not (
+        len(log) >= MOST_VIEWS and _in_turn(log) and views.fit.share > 0.6 and views.fit.ratio > 4
+    ):
         return None
     # A shaking stage or beam makes views jump too, but in only one or two ways.
     left, sizes, _ = np.linalg.svd(
@@ -203,7 +216,7 @@ def wrong_flats(views: TrialViews) -> str | None:
     scan, trial, strict = views.scan, views.trial, views.strict
     if not scan.flats or strict.ratio < 2 or not views.fit.outdoes(strict):
         return None
-    remedy = "Give the right ones with --flats, or do without any by --values transmission."
+    remedy = "Give the right --flats, or --values transmission if the scan is normalised already."
     contrasts = np.sqrt((trial.slopes**2).mean(axis=(0, 2)))
     weightless = abs(trial.sinograms.mean()) < 0.5 * trial.sinograms.std()
     if contrasts.min() < 0.2 * np.median(contrasts) and weightless and views.fit.telling:
@@ -211,7 +224,8 @@ def wrong_flats(views: TrialViews) -> str | None:
         return f"The flats look like projection {number}, so the sample was in them. {remedy}"
     if strict.misfit < 0.15 * trial.variation or strict.ratio < 2.5:
         return None
-    bright = float(scan.projections.select(views.indices[:1]).read(np.array([0])).max())
+    middle = np.array([scan.projections.shape[0] // 2])
+    bright = float(np.nanmax(scan.projections.select(views.indices[:1]).read(middle)))
     bare = views.of(flats=Images(), flat_places=None, open_beam=bright).strict
     if bare.outdoes(strict):
         return (
@@ -223,19 +237,23 @@ def wrong_flats(views: TrialViews) -> str | None:
 
 def wrong_center(views: TrialViews, given: float, option: str) -> str | None:
     trial, found = views.trial, views.strict
-    column = views.column(found.center)
-    if abs(column - given) < _SWEPT or found.misfit > max(1.5 * trial.noise, 0.1 * trial.contrast):
+    if abs(found.center - views.center(given)) < abs(views.center(_SWEPT) - views.center(0)):
         return None
     there, here = (
         trial.fit(views.angles, center, exact=True, stripes=False)
         for center in (views.center(given), found.center)
     )
-    if here.outdoes(there):
-        return (
-            f"They fit an axis near column {column:.1f}, and not {option} {given:g}. Leave that out,"
-            f" or choose a centre with `tomo4d preview`. {_evidence(there, here)}"
-        )
-    return None
+    if not here.outdoes(there):
+        return None
+    # The survey's centre is finer, and allows for a tilt.
+    surveyed = views.sampler.survey(views.scan, views.projections)
+    if surveyed["error"] is None or abs(surveyed["center"] - given) < _SWEPT:
+        return None
+    return (
+        f"They fit an axis at column {surveyed['center']:.1f}, and not {option} {given:g}, unless"
+        f" the sample drifted. {_evidence(there, here)} Leave that option out, or choose a centre"
+        " with `tomo4d preview`."
+    )
 
 
 def wrong_direction(first: TrialViews, second: TrialViews) -> str | None:
@@ -246,25 +264,28 @@ def wrong_direction(first: TrialViews, second: TrialViews) -> str | None:
     ours, theirs = (slice(1, -1, -(-2 * len(v.angles) // MOST_VIEWS)) for v in (first, second))
     angles, center = second.angles[theirs], first.found_center
     placed = moved(second.trial.sinograms[:, theirs], center - second.found_center, 2)
-    both = Trial(np.concatenate([first.trial.sinograms[:, ours], placed], axis=1))
+    sinograms = np.concatenate([first.trial.sinograms[:, ours], placed], axis=1)
+    if sinograms.shape[1] < FEWEST_VIEWS:
+        return None
+    both = Trial(sinograms, np.concatenate([first.angles[ours], angles]))
 
     def fit(own: np.ndarray) -> Fit:
         return both.fit(np.concatenate([first.angles[ours], own]), center)
 
-    if both.sinograms.shape[1] < FEWEST_VIEWS or not (logged := fit(angles)).poor:
+    if not (logged := fit(angles)).poor or logged.unexplained < 0.35:
         return None
     start, end = second.angles[[0, -1]]
+    backwards = "ran in the other direction, from its last angle to its first"
     best, cause = min(
         (fit(other), cause)
         for other, cause in [
-            (start + end - angles, "ran in the other direction, from its last angle to its first"),
+            (start + end - angles, backwards),
+            (first.angles.min() + first.angles.max() - angles, backwards),
             (2 * start - angles, "turned in the other direction from its first angle"),
             (-angles, "turned in the other direction, so that its angles change sign"),
             (angles + np.pi, "is half a turn further on than its angles say, or is mirrored"),
         ]
     )
-    return (
-        f"{cause}. {_evidence(logged, best)}"
-        if best.outdoes(logged) and best.unexplained < 0.2
-        else None
-    )
+    if best.outdoes(logged) and best.unexplained < _CONVINCING:
+        return f"{cause}. {_evidence(logged, best)}"
+    return None

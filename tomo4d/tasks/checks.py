@@ -1,7 +1,10 @@
 """Before any long work, trial slices settle the angles' unit and catch a scan that is misread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,9 +12,8 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest
 from tomo4d.io.scans.scan import Scan
-from tomo4d.kernels import time_points
 from tomo4d.tasks import causes
-from tomo4d.tasks.trial import FEWEST_VIEWS, TrialViews, pooled
+from tomo4d.tasks.trial import FEWEST_VIEWS, Sampler, TrialViews, first_stretch, pooled
 
 _OVERRULE = "If you know better, add --no-check."
 
@@ -53,9 +55,10 @@ def _remembered[Method: Callable](method: Method) -> Method:
 
 
 class Checks:
-    """It keeps the views that it has read, for the next question about them."""
+    """For one plan. It keeps what it has read and fitted, for the next question."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.sampler = Sampler(folder)
         self._read: dict[tuple[int, range], TrialViews] = {}
 
     def settle_unit(self, scans: list[Scan]) -> None:
@@ -65,8 +68,7 @@ class Checks:
             return
         first = doubtful[0]
         assert first.angles is not None
-        start = TimePoint(first, pooled(time_points.cut(first.angles).frames[0], len(first.angles)))
-        unit = self._unit(start)
+        unit = self._unit(TimePoint(first, first_stretch(first.angles)))
         for scan in doubtful:
             assert scan.unit_guess and scan.angles is not None
             if scan.unit_guess.unit != unit:
@@ -81,7 +83,9 @@ class Checks:
         other = "radians" if guess == "degrees" else "degrees"
         log = causes.other_unit(scan.angles, other)
         ours = self._views(scan, start.projections)
-        if len(ours.angles) >= FEWEST_VIEWS and not (likely and ours.strict.sound):
+        if len(ours.angles) >= FEWEST_VIEWS and not (
+            likely and (ours.strict.sound or not ours.fit.poor)
+        ):
             theirs = ours.with_angles(log)
             for unit, one, rival in (other, theirs, ours), (guess, ours, theirs):
                 if one.explains_more_than(rival):
@@ -101,11 +105,13 @@ class Checks:
         views = self._views(point.scan, pooled(point.projections, len(point.scan.projections)))
         if len(views.angles) < FEWEST_VIEWS:
             return "It has too few projections to be checked."
+        angles = f"--{prefix}angles"
         cause = causes.wrong_values(views) or causes.horizontal_axis(views)
         if not cause and not views.strict.sound:
             cause = (
-                causes.wrong_angles(views, f"--{prefix}angles")
-                or causes.scrambled(views, f"--{prefix}angles")
+                causes.wrong_unit(views)
+                or causes.wrong_range(views, angles)
+                or causes.wrong_order(views, angles)
                 or causes.wrong_flats(views)
             )
         if not cause and center is not None:
@@ -129,8 +135,14 @@ class Checks:
     def _views(self, scan: Scan, projections: range) -> TrialViews:
         known = self._read.get((id(scan), projections))
         if known is None or known.log is not scan.angles:
-            known = self._read[id(scan), projections] = TrialViews(scan, projections)
+            known = self._read[id(scan), projections] = TrialViews(self.sampler, scan, projections)
         return known
+
+
+@contextmanager
+def checking() -> Iterator[Checks]:
+    with TemporaryDirectory() as folder:
+        yield Checks(Path(folder))
 
 
 def _outcome(views: TrialViews) -> str:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +11,14 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.scans.opening import open_scans
 from tomo4d.io.scans.scan import MAX_SIDE, Scan
-from tomo4d.kernels import center, time_points
+from tomo4d.kernels import time_points
 from tomo4d.kernels.angles import missing_wedge
 from tomo4d.kernels.corrections.paganin import blur_length_px
 from tomo4d.report.wording import counted
 from tomo4d.settings.base import box, span
 from tomo4d.settings.tomography import ReconstructSettings, ScanSettings
-from tomo4d.tasks.checks import Checks, TimePoint
-from tomo4d.tasks.survey import survey
-from tomo4d.tasks.trial import quickly_calibrated
+from tomo4d.tasks.checks import Checks, TimePoint, checking
+from tomo4d.tasks.trial import Sampler
 
 MAX_FRAMES = 100_000
 _DENSER = 4  # times the usual projections, for a time point to look like a reference
@@ -96,10 +94,15 @@ class Plan:
 
 def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
     """`others` are further inputs, such as the labels, that a glob must not take for scans."""
+    with checking() as checks:
+        return _plan(settings, others, checks)
+
+
+def _plan(settings: ReconstructSettings, others: list[str], checks: Checks) -> Plan:
     skip = {
         Path(name.partition("::")[0]).expanduser().resolve() for name in [settings.out, *others]
     }
-    references, checks = None, Checks()
+    references = None
     if settings.reference:
         references = _open_references(settings, frozenset(skip), checks)
         skip |= {scan.path.resolve() for scan in references.scans if scan.path.is_file()}
@@ -111,7 +114,7 @@ def make_plan(settings: ReconstructSettings, others: list[str]) -> Plan:
         }
     scans = open_scans(settings.scans, settings, frozenset(skip))
     checks.settle_unit(scans)
-    series = _cut(scans, settings, settings.frames)
+    series = _cut(scans, settings, settings.frames, checks.sampler)
     first = series.scans[0]
     for scan in series.scans[1:] + (references.scans if references else []):
         if scan.projections.shape != first.projections.shape:
@@ -190,9 +193,8 @@ def _open_references(
         checks.settle_unit([scan])
     frames = [Frame(index, range(len(scan.projections)), None) for index, scan in enumerate(scans)]
     _check_center(plain.center, scans[0], "--reference-center")
-    return Series(
-        scans, frames, range(len(frames)), plain.center, _offset_axis(scans[0], plain.center)
-    )
+    offset_axis = _offset_axis(scans[0], plain.center, checks.sampler)
+    return Series(scans, frames, range(len(frames)), plain.center, offset_axis)
 
 
 def _check_center(given: float | None, scan: Scan, option: str) -> None:
@@ -203,9 +205,9 @@ def _check_center(given: float | None, scan: Scan, option: str) -> None:
         )
 
 
-def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Series:
+def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None, sampler: Sampler) -> Series:
     _check_center(settings.center, scans[0], "--center")
-    offset_axis = _offset_axis(scans[0], settings.center)
+    offset_axis = _offset_axis(scans[0], settings.center, sampler)
     frames = []
     for index, scan in enumerate(scans):
         assert scan.angles is not None
@@ -272,20 +274,16 @@ def _cut(scans: list[Scan], settings: ScanSettings, wanted: str | None) -> Serie
     return Series(scans, frames, chosen, settings.center, offset_axis)
 
 
-def _offset_axis(scan: Scan, given: float | None) -> float | None:
+def _offset_axis(scan: Scan, given: float | None, sampler: Sampler) -> float | None:
     """The axis's column, if the scan makes full turns and the sample overhangs the axis's side."""
     assert scan.angles is not None
     first = time_points.cut(scan.angles, 2 * np.pi).frames[0]
-    angles, columns = scan.angles[first.start : first.stop], scan.projections.shape[1]
-    if missing_wedge(angles, 2 * np.pi):
+    if missing_wedge(scan.angles[first.start : first.stop], 2 * np.pi):
         return None
-    held = center.views_needed(angles)
-    with TemporaryDirectory() as folder:
-        source = quickly_calibrated(scan, Path(folder))
-        found = survey(source.exposure(first.start + held), angles, held).result
+    found, lit = sampler.survey(scan, first), sampler.source(scan).lit.columns
     column = found["center"] if given is None else given
-    off_middle = column - (columns - 1) / 2
-    if abs(off_middle) < _OFFSET_AXIS * columns or not found["covered"][int(off_middle > 0)]:
+    off_middle = column - (lit[0] + lit[-1]) / 2
+    if abs(off_middle) < _OFFSET_AXIS * len(lit) or not found["covered"][int(off_middle > 0)]:
         return None
     scan.notes.append(
         f"The axis is offset, near column {column:.0f}, so a time point takes a full turn and the"

@@ -84,9 +84,9 @@ def _likely_unit(values: np.ndarray) -> str | None:
     span, step = np.ptp(values), _step(values)
     if span < 15:
         return "radians" if span > 1.5 else None
-    if _divides(step, np.pi, 1e-3) and not _divides(step, 180, 1e-3):
-        return "radians"
     whole_half_turns = abs((span + 90) % 180 - 90) < max(2 * step, 0.5) and span > 90
+    if _divides(step, np.pi, 1e-3) and not _divides(step, 180, 1e-3):
+        return None if whole_half_turns else "radians"
     return "degrees" if step > np.pi / 4 or whole_half_turns or _divides(step, 180, 1e-3) else None
 
 

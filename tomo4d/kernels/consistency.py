@@ -35,7 +35,7 @@ class Fit(NamedTuple):
     @property
     def share(self) -> float:
         """Of the variation, how much is unexplained."""
-        return self.misfit / self.variation if self.variation else 0.0
+        return self.misfit / self.variation
 
     @property
     def ratio(self) -> float:
@@ -68,7 +68,7 @@ class Fit(NamedTuple):
 
     def scaled_to(self, other: Fit) -> Fit:
         """For a comparison with other projections, or other values."""
-        scale = other.variation / max(self.variation, 1e-30)
+        scale = other.variation / self.variation
         return Fit(self.misfit * scale, self.noise * scale, other.variation, self.center)
 
 
@@ -95,7 +95,7 @@ class Trial:
         level = projection_noise(_varying(sinograms), angles)
         self.noise = max(level * _rms(self._white), 1e-3 * _rms(self.slopes), 1e-6)
         self.varying = _varying(self.slopes)
-        self.variation, self.contrast = _rms(self.varying), _rms(self.slopes)
+        self.variation = max(_rms(self.varying), 1e-9)
         self.overhang = _overhang(sinograms, level)
 
     def fit(

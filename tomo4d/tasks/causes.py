@@ -195,31 +195,31 @@ def wrong_values(views: TrialViews) -> str | None:
         return None
     counted = scan.projections.dtype.kind != "f"
     if scan.values == "attenuation":
-        kind, other = "counts", views.of(values="counts", open_beam=profile.max())
-        # Nothing but a wrong sign gives a thin sample away.
-        if air > 0 and (counted or abs(air - 1) < 0.05) and other.fit.share < 1.1 * views.fit.share:
-            return (
-                "They are darker in the sample than beside it, like intensities. Give --values"
-                " counts or --values transmission."
-            )
-    elif counted:
-        return None
+        other = views.of(values="counts", open_beam=profile.max())
+        plain = air > 0 and (counted or abs(air - 1) < 0.05)
+        cause = "intensities. Give --values counts or --values transmission"
+    elif not counted:
+        other, lit = views.of(values="attenuation"), views.sampler.source(scan).lit.columns
+        plain = lit.start > 0 and lit.stop < scan.projections.shape[1]  # The air seems unlit.
+        cause = "line integrals. Give --values attenuation"
     else:
-        kind, other = "attenuation", views.of(values="attenuation")
-    if other.fit.scaled_to(views.fit).outdoes(views.fit):
-        return f"They fit if the pixels hold {kind}. Give --values {kind}."
+        return None
+    # A thin sample fits either way, and only its sign gives it away.
+    as_good = other.fit.sound or other.fit.share < 1.1 * views.fit.share
+    if (plain and as_good) or other.fit.scaled_to(views.fit).outdoes(views.fit):
+        return f"The sample would attenuate less than the air, unless the pixels hold {cause}."
     return None
 
 
 def wrong_flats(views: TrialViews) -> str | None:
     """Wrong flats add the same pattern to every view, and no sample turns like that."""
     scan, trial, strict = views.scan, views.trial, views.strict
-    if not scan.flats or strict.ratio < 2 or not views.fit.outdoes(strict):
+    if not scan.flats or strict.ratio < 2 or strict.misfit < 1.5 * views.best.misfit:
         return None
     remedy = "Give the right --flats, or --values transmission if the scan is normalised already."
     contrasts = np.sqrt((trial.slopes**2).mean(axis=(0, 2)))
     weightless = abs(trial.sinograms.mean()) < 0.5 * trial.sinograms.std()
-    if contrasts.min() < 0.2 * np.median(contrasts) and weightless and views.fit.telling:
+    if contrasts.min() < 0.2 * np.median(contrasts) and weightless and views.best.telling:
         number = views.indices[contrasts.argmin()]
         return f"The flats look like projection {number}, so the sample was in them. {remedy}"
     if strict.misfit < 0.15 * trial.variation or strict.ratio < 2.5:
@@ -283,7 +283,7 @@ def wrong_direction(first: TrialViews, second: TrialViews) -> str | None:
             (first.angles.min() + first.angles.max() - angles, backwards),
             (2 * start - angles, "turned in the other direction from its first angle"),
             (-angles, "turned in the other direction, so that its angles change sign"),
-            (angles + np.pi, "is half a turn further on than its angles say, or is mirrored"),
+            (angles + np.pi, "is half a turn further on, as when the stage kept turning"),
         ]
     )
     if best.outdoes(logged) and best.unexplained < _CONVINCING:

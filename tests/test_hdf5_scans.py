@@ -51,7 +51,7 @@ def test_twenty_turns_in_radians_are_not_taken_for_degrees(tmp_path):
 
 
 def test_angles_that_could_be_either_unit_are_asked_about(tmp_path):
-    scan = write_nxtomo(tmp_path / "s.nxs", angles=np.arange(180) * 0.4567, unit=None)
+    scan = write_nxtomo(tmp_path / "s.nxs", counts(shapes=[]), np.arange(180) * 0.4567, unit=None)
     with pytest.raises(tomo4d.InputError, match="--angle-unit"):
         rebuilt(scan)
     assert len(rebuilt(scan, angle_unit="degrees", center=63.5)) == 1

@@ -76,7 +76,9 @@ def test_files_out_of_order(tmp_path):
     for name, hour in ("a", 10), ("b", 9):
         with h5py.File(write_nxtomo(tmp_path / f"{name}.nxs"), "a") as file:
             file["entry/start_time"] = f"2026-01-01T{hour:02d}:00:00"
-    assert "b.nxs is stamped earlier" in warnings(tmp_path / "*.nxs")
+    with pytest.raises(tomo4d.InputError, match=r"b\.nxs is stamped earlier"):
+        rebuilt(tmp_path / "*.nxs")
+    assert "clock goes back" in warnings(tmp_path / "*.nxs", check=False)
 
 
 @pytest.mark.parametrize(("angles", "unit"), [(DEGREES, "rad"), (np.radians(DEGREES), "degree")])

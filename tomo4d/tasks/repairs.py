@@ -21,11 +21,6 @@ def tell_repairs(run: Run, part: Progress, results: list[dict[str, int]]) -> Non
     filled = [f"{repaired[kind]:,} {said}" for kind, said in kinds.items() if repaired[kind]]
     if part is run.volumes and filled:
         run.note(f"{' and '.join(filled)} were filled in from their neighbours.")
-    if repaired["clipped"]:
-        run.warn(
-            f"{repaired['clipped']:,} voxels lie outside what uint16 holds here, and are stored at"
-            " its limits. Use --dtype float32 to keep them."
-        )
 
 
 def _warn_of_repairs(run: Run, part: Progress, by_frame: dict[int, Counter[str]]) -> None:

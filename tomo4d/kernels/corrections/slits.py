@@ -73,12 +73,13 @@ def without_slits(views: np.ndarray) -> np.ndarray:
     inner = lit_in_projections(views, "counts").crop(views)
     width, high = max(inner.shape[2] // 40, 1), np.quantile(inner, 0.9)
     # In line integrals the air is dark too, but what follows it is not level, nor the brightest.
+    airy = []
     for side in inner, inner[..., ::-1]:
         first, second = (np.median(side[..., at : at + width]) for at in (0, width))
-        air = abs(first - second) < 0.015 * first and first > 0.9 * high
-        if air and (first > 20 or 0.9 < first < 1.1):
-            return inner
-    return views
+        level = abs(first - second) < 0.015 * first and first > 0.9 * high
+        airy.append(level and (first > 20 or 0.9 < first < 1.1))
+    counted = not (views % 1).any()  # Whole numbers are hardly line integrals.
+    return inner if all(airy) or (counted and any(airy)) else views
 
 
 def _inside(shape: tuple[int, ...], top: int, bottom: int, left: int, right: int) -> Lit:

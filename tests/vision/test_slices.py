@@ -38,7 +38,7 @@ def test_slices_are_the_stored_ones_in_one_window(labelled, axis):
 
 
 def test_edges_learn_from_a_results_own_labels(labelled, encoder, tmp_path):
-    small = {"encoder": encoder, "points": 10_000, "steps": 200, "slices": ":4", "frames": "::2"}
+    small = {"encoder": encoder, "points": 5_000, "steps": 60, "slices": ":4", "frames": "::2"}
     model = vision.train("edges", labelled, tmp_path / "model", **small)
     scores = vision.evaluate("edges", labelled, model=model, slices="9:11", frames="1::2")
     assert scores["edges"]["f_measure"] > 0.9
@@ -57,7 +57,7 @@ def test_slices_are_classified_from_a_sheet(labelled, tmp_path):
     (data / "classes.csv").write_text(
         "\n".join(["image,class", *rows[:-3], *map(str.upper, rows[-3:])])
     )
-    small = {"pretraining_steps": 5, "steps": 100, "hold_out": 0.25, "size": 48, "jolt": False}
+    small = {"pretraining_steps": 1, "steps": 60, "hold_out": 0.25, "size": 48, "jolt": False}
     model = vision.train("egomotion", data, tmp_path / "model", **small)
     assert facts(model / "run.json")["used"] == 54
     assert [each["name"] for each in facts(model / "model.json")["classes"]] == ["eaten", "whole"]

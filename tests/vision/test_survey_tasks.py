@@ -23,7 +23,7 @@ def table(path):
 
 @pytest.fixture(scope="module")
 def tracer(rendered, encoder, tmp_path_factory):
-    small = {"encoder": encoder, "points": 20_000, "steps": 400}
+    small = {"encoder": encoder, "points": 12_000, "steps": 200}
     return vision.train("edges", rendered("edges", 12, 96), tmp_path_factory.mktemp("m"), **small)
 
 
@@ -40,7 +40,7 @@ def test_edges_are_thin_full_size_and_near_the_truth(rendered, tracer, tmp_path)
 
 
 def test_tiles_leave_no_seams(rendered, tracer, tmp_path, monkeypatch):
-    data = rendered("edges", 2, 300, seed=2)
+    data = rendered("edges", 2, 160, seed=2)
     whole = vision.predict("edges", data, tmp_path / "whole", model=tracer)
     monkeypatch.setattr("tomo4d.tasks.vision.edges._TILE", 64)
     tiled = vision.predict("edges", data, tmp_path / "tiled", model=tracer)
@@ -80,7 +80,7 @@ def falling(tmp_path_factory):
 
 
 def test_motion_is_told_from_a_still(falling, encoder, tmp_path):
-    small = {"encoder": encoder, "size": 48, "steps": 150, "mirror": False, "hold_out": 0.25}
+    small = {"encoder": encoder, "size": 48, "steps": 80, "mirror": False, "hold_out": 0.25}
     model = vision.train("motion", falling, tmp_path / "model", **small)
     scores = vision.evaluate("motion", falling, model=model, out=tmp_path / "scores")
     assert facts(tmp_path / "scores/run.json")["used"] == 6
@@ -128,7 +128,7 @@ def test_rendered_flow_is_what_optical_flow_finds(rendered):
 @pytest.mark.skipif(not DATA.is_dir(), reason="the public sample data is absent")
 def test_a_drive_teaches_that_the_view_spreads(encoder, tmp_path):
     drive = DATA / "motion/driving"
-    model = vision.train("motion", drive, tmp_path / "model", encoder=encoder, size=48, steps=60)
+    model = vision.train("motion", drive, tmp_path / "model", encoder=encoder, size=48, steps=25)
     assert [path[-8:] for path in facts(model / "run.json")["skipped"]] == ["rity.png", "left.png"]
     out = vision.predict("motion", drive / "left.png", tmp_path / "out", model=model)
     across = cv2.readOpticalFlow(str(out / "left.flo"))[..., 0]
@@ -141,11 +141,12 @@ def test_few_labels_and_many_images_give_a_classifier(rendered, tmp_path, pretra
     (data / "unlabelled").mkdir()
     for path in data.glob("images/*/01*"):
         path.rename(data / "unlabelled" / path.name)
-    small = {"pretraining_steps": 20, "steps": 120, "label_count": 80, "pretraining": pretraining}
+    small = {"pretraining_steps": 5, "steps": 80, "label_count": 80, "pretraining": pretraining}
     model = vision.train("egomotion", data, tmp_path / "model", **small)
     assert "200 images and 80 labels" in " ".join(facts(model / "run.json")["notes"])
     scores = vision.evaluate("egomotion", rendered("egomotion", 100, 20, seed=1), model=model)
-    assert scores["egomotion"]["accuracy"] > 0.5 > 0.1 == scores["commonest class"]["accuracy"]
+    assert scores["egomotion"]["accuracy"] > 0.5
+    assert scores["commonest class"]["accuracy"] == 0.1
     again = vision.train(
         "egomotion", data, tmp_path / "again", pretrained=model, **small | {"pretraining_steps": 1}
     )
@@ -173,7 +174,7 @@ def test_pretraining_learns_how_a_view_was_turned(rendered):
 
 
 def test_specialists_are_made_for_classes_that_look_alike(rendered, tmp_path):
-    data, small = rendered("hierarchical", 400, 20), {"steps": 70, "specialist_steps": 60}
+    data, small = rendered("hierarchical", 400, 20), {"steps": 60, "specialist_steps": 20}
     model = vision.train("hierarchical", data, tmp_path / "model", hold_out=0.25, **small)
     groups = facts(model / "hierarchy.json")["groups"]
     assert len(groups) == 3

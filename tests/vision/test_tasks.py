@@ -125,7 +125,8 @@ def test_salient_objects_are_found_with_a_sensor(rendered, encoder, tmp_path):
     small = {"encoder": encoder, "size": 48, "steps": 80, "depth_from": "sensor"}
     model = vision.train("salient", rendered("salient", 40), tmp_path, **small)
     scores = vision.evaluate("salient", rendered("salient", 12, seed=1), model=model)
-    assert scores["salient"]["f_measure"] > 0.45 > 0.2 > scores["centre prior"]["f_measure"]
+    assert scores["salient"]["f_measure"] > 0.45
+    assert scores["centre prior"]["f_measure"] < 0.2
 
 
 def test_predicted_depth_is_lent_to_images_that_have_none(rendered, encoder, tmp_path):
@@ -153,7 +154,7 @@ def test_colour_alone_imitates_its_teacher(rendered, encoder, tmp_path):
         tmp_path / "model",
         encoder=encoder,
         size=48,
-        steps=80,
+        steps=50,
         fine_tune=False,
     )
     scores = vision.evaluate("obstacles-rgb", data, model=model, out=tmp_path / "scores")

@@ -201,16 +201,3 @@ def _wobble_error(spectra: np.ndarray, precision: np.ndarray, frequency: np.ndar
     wobble = np.sqrt(max(excess, 0) / np.square(hessian).sum())
     side = np.repeat([1.0, -1.0], views // 2)
     return float(wobble * np.linalg.norm(hessian @ side) / abs((hessian @ side @ side).sum()))
-
-
-def axis_slope(rows: np.ndarray, estimates: list[Estimate]) -> float:
-    """Columns that the axis moves per detector row, or 0 unless that is clear and matters."""
-    centers, errors = np.array(estimates).T
-    known = errors < 4 * SURE_WITHIN
-    if len(np.unique(rows[known])) < 3:
-        return 0.0
-    rows, centers, errors = rows[known], centers[known], np.maximum(errors[known], 0.05)
-    line, covariance = np.polyfit(rows, centers, 1, w=1 / errors, cov="unscaled")
-    scatter = np.sum(((np.polyval(line, rows) - centers) / errors) ** 2) / (len(rows) - 2)
-    clear = abs(line[0]) > 5 * np.sqrt(covariance[0, 0] * max(scatter, 1))
-    return float(line[0]) if clear and abs(line[0]) * np.ptp(rows) > 2 * SURE_WITHIN else 0.0

@@ -11,6 +11,7 @@ import numpy as np
 from tomo4d.cluster import device
 from tomo4d.io.files import digest
 from tomo4d.io.store import Image, time_step
+from tomo4d.kernels.corrections.tilt import REACH
 from tomo4d.kernels.gridding.cpu import release_buffers
 from tomo4d.kernels.transfers import download
 from tomo4d.settings.tomography import RunSettings
@@ -53,7 +54,11 @@ def _image(run: Run, part: Progress) -> Image:
 
 def memory_per_block(run: Run, part: Progress) -> int:
     wide = any(alignment.wide_sample for alignment in part.alignments.values())
-    return block_memory(run.settings.method, run.plan, part.series, wide)
+    # A tilted slab is cut from more rows, which are corrected at once.
+    columns, tilt = run.plan.grid.full_size, max(abs(a.tilt) for a in part.alignments.values())
+    rows = tilt and tilt * columns + 2 * REACH * run.plan.grid.bin
+    more = int(12 * rows * part.series.projections * columns)
+    return block_memory(run.settings.method, run.plan, part.series, wide) + more
 
 
 def reconstruct_reference(run: Run) -> None:

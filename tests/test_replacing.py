@@ -17,7 +17,7 @@ import tifffile
 import zarr
 
 import tomo4d
-from tests.scans import counts, manifest, rebuilt, write_nxtomo
+from tests.scans import counts, manifest, rebuilt, truth, write_nxtomo
 from tests.stores import HARMS, everything_in, harm, opened, refused, same_images, tables, validate
 from tomo4d.errors import DamagedError, RunError
 from tomo4d.io.files import write_text
@@ -65,13 +65,17 @@ def out(first, pin, tmp_path):
     return out
 
 
-def test_a_late_refusal_leaves_every_byte_and_passes_nothing_on(pin, out, tmp_path):
-    flipped = tmp_path / "flipped.tif"
-    tifffile.imwrite(
-        flipped, tifffile.imread(pin / "labels.tif")[:, ::-1], photometric="minisblack"
-    )
-    refused(out, "reversed", run, pin, out, labels=flipped, pixel_size=99, dtype="uint16")
-    refused(tmp_path, "reversed", run, pin, tmp_path / "new" / "out", labels=flipped)
+def test_reversed_labels_are_refused_late_and_leave_every_byte(tmp_path):
+    degrees, out, flipped = np.arange(0, 180, 3), tmp_path / "out", tmp_path / "flipped.npy"
+    scan = write_nxtomo(tmp_path / "scan.nxs", counts(degrees, 48, 2), degrees)
+    np.save(flipped, np.stack([truth(48)[::-1] > 0.005] * 2).astype("u1"))
+    wrong = {"labels": flipped, "labels_frame": 0, "pixel_size": 99, "method": "fbp", "steps": 1}
+    refused(tmp_path, "reversed", tomo4d.run, scan, tmp_path / "new" / "out", **wrong)
+    rebuilt(scan, out, method="fbp")
+    refused(out, "reversed", tomo4d.run, scan, out, **wrong)
+
+
+def test_a_copied_out_with_copied_inputs_has_nothing_to_do(pin, out):
     tomo4d.run(out=out, labels=pin / "labels.tif", steps=QUICK["steps"])
     assert all(timing["blocks"] == timing["reused"] for timing in manifest(out)["timings"].values())
     assert not (out / "earlier").exists()
@@ -110,11 +114,13 @@ def test_after_a_full_disk_files_are_replaced_in_place(tmp_path):
         assert not Journal(tmp_path).is_open
 
 
-def test_a_rerun_says_what_it_makes_again_and_keeps_the_earlier_results(pin, out, caplog):
+def test_a_rerun_says_what_it_makes_again_and_keeps_the_earlier_results(
+    pin, out, caplog, monkeypatch
+):
     kept = [out / "run.json", *out.glob("model/*"), *out.glob("tables/*")]
     before = {file.relative_to(out): file.read_bytes() for file in kept}
     with caplog.at_level(logging.INFO, "tomo4d"):
-        logging.getLogger("tomo4d").addHandler(caplog.handler)
+        monkeypatch.setattr(logging.getLogger("tomo4d"), "handlers", [caplog.handler])
         run(pin, out, classes=2)
     assert re.search(
         r"--classes.* again: the model, labels, tables and meshes.*train:",

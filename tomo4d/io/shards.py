@@ -1,7 +1,6 @@
 """One Zarr array of an image, shard by shard. Every chunk and index has a CRC-32C, which is checked.
 
-TensorStore reads and writes all but uncompressed shards. For those it takes several times as long,
-and importing it would lengthen a short `reconstruct` by a third.
+TensorStore reads and writes all but uncompressed shards, for which it takes three to five times as long.
 """
 
 import os

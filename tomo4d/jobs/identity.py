@@ -1,5 +1,6 @@
 """Recognising a run's inputs by their content, whatever they are called and wherever they lie."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -92,7 +93,10 @@ def _probes(item: Input, most: int) -> dict[str, str]:
     """A power of two apart, so that a scan which has grown shares some with its earlier self."""
     step = 1 << ((item.length - 1) // most).bit_length()
     places = sorted({*range(0, item.length, step), item.length - 1})
-    return {str(i): digest(item.sample(i).astype("<f4").tobytes().hex()) for i in places}
+    return {
+        str(i): digest(hashlib.sha256(item.sample(i).astype("<f4").tobytes()).hexdigest())
+        for i in places
+    }
 
 
 def not_among(earlier: Sequence[Entry], present: Sequence[Entry]) -> list[Entry]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,8 @@ def check_images(work: Work, only: Collection[str] = (), replaces_tracks: bool =
 
 
 def _shards(image: Image) -> dict[tuple[int, int, int], Path]:
-    places = np.ndindex(image.shape[0], len(image.slabs))
-    return {(n, *at): image.shard_path(n, *at) for at in places for n in image.shrinks}
+    places = product(image.shrinks, range(image.shape[0]), range(len(image.slabs)))
+    return {place: image.shard_path(*place) for place in places}
 
 
 def _edits(image: Image, conditions: dict[Path, Condition]) -> _Edits:

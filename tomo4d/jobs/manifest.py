@@ -43,7 +43,8 @@ def describe(job: str, settings: ReconstructSettings, plan: Plan) -> dict[str, A
     times = [series.frames[number].time for number in series.chosen]
     roles = ["series"] * len(series.scans) + ["reference"] * (len(plan.scans) - len(series.scans))
     inputs = list(map(identity.scan_input, roles, plan.scans, strict=True))
-    return common(job, settings, identity.entries(inputs, Path(settings.out))) | {
+    entries = [] if job == "preview" else identity.entries(inputs, Path(settings.out))
+    return common(job, settings, entries) | {
         "grid": {
             "shape": [len(series.chosen), *grid.shape],
             "bin": grid.bin,

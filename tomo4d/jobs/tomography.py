@@ -94,7 +94,8 @@ def _continued(settings: RunSettings) -> RunSettings:
     """Take what is not given from the `reconstruct` that made OUT; with no SCAN, from its last run."""
     stored = Workspace(Path(settings.out)).manifest()
     if not settings.scans and "given" not in stored:
-        manifest.check_job(Path(settings.out), stored, "run")
+        if not settings.overwrite:
+            manifest.check_job(Path(settings.out), stored, "run")
         raise InputError(f"Name a SCAN: {settings.out} holds no `reconstruct` to continue.")
     earlier = stored.get("given_to_reconstruct" if settings.scans else "given", {})
     given = settings.model_dump(
@@ -177,5 +178,11 @@ def started(job: str, settings: ReconstructSettings, growth: Growth | None = Non
                 current.note(f"{scan.path.name}: {note}")
             for warning in scan.warnings:
                 current.warn(warning)
-        yield current
-        shutil.rmtree(prepare.scratch_folder(current), ignore_errors=True)
+        scratch = prepare.scratch_folder(current)
+        try:
+            yield current
+        except InputError:
+            if settings.scratch:  # Its records are undone with the rest of OUT.
+                shutil.rmtree(scratch, ignore_errors=True)
+            raise
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -120,5 +120,5 @@ def open(out: str | Path) -> xarray.Dataset:
         "frame": ("t", manifest["frames"], {}),
     }
     arrays = {name: _finest_level(name, image) for name, image in images.items()}
-    size = manifest["grid"]["voxel_size_um"]
-    return xarray.Dataset(arrays, coordinates, {"voxel_size_um": size} if size else {})
+    sizes = {name: manifest["grid"].get(name) for name in ("voxel_size_um", "voxel_sizes_um")}
+    return xarray.Dataset(arrays, coordinates, {name: size for name, size in sizes.items() if size})

@@ -68,7 +68,7 @@ class Image:
     def _compressed(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    def labels(self, name: str, dtype: str, levels: str = "all") -> Image:
+    def labels(self, name: str, dtype: str) -> Image:
         return replace(
             self,
             path=self.path / "labels" / name,

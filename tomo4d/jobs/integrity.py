@@ -117,7 +117,7 @@ def _take_up(
     for t, index in sorted(stale) if 0 in image.shrinks else ():
         slab = image.read(t, image.slabs[index])
         if name in label_images(record):
-            _check_classes(image.shard_path(0, t, index), slab, record["classes"])
+            _check_classes(image.shard_path(0, t, index), slab, record)
         image.renew_coarser_levels(t, index, slab)
     if not changed:
         return
@@ -135,9 +135,9 @@ def _take_up(
     work.runner.workspace.write_manifest(record)
 
 
-def _check_classes(shard: Path, labels: np.ndarray, classes: list[dict[str, Any]]) -> None:
-    values = [item["value"] for item in classes]
-    if (foreign := labels[~np.isin(labels, values)]).size:
+def _check_classes(shard: Path, labels: np.ndarray, record: dict[str, Any]) -> None:
+    values = [item["value"] for item in record["classes"]]
+    if (foreign := labels[~np.isin(labels, [*values, record.get("corner_label", values[0])])]).size:
         raise InputError(
             f"{shard} was edited, and holds the value {foreign[0]}, which is none of the classes"
             f" {values}. Paint over it, or repeat the run with --overwrite."

@@ -42,7 +42,7 @@ _VOLUMES: Stages = {
 RECONSTRUCT: Stages = {**_SURVEY, **_VOLUMES, "labels": reconstruction.keep_labels, **REPORT}
 RUN: Stages = {
     **_SURVEY,
-    "check": segment.check_model_on_scans,
+    "check": thinning.check,
     **_VOLUMES,
     "train": thinning.train,
     "segment": segment.segment,

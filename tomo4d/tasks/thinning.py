@@ -59,7 +59,6 @@ def train(run: LabelledRun) -> None:
         training.point_out_another_model(run)
         return
     part, number = _painted(run)
-    check(run)
     on_reference = part is run.reference
     assert part.image
     recipes = []

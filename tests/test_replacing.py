@@ -65,10 +65,10 @@ def out(first, pin, tmp_path):
     return out
 
 
-def test_reversed_labels_are_refused_late_and_leave_every_byte(tmp_path):
+def test_reversed_labels_are_refused_and_leave_every_byte(tmp_path):
     degrees, out, flipped = np.arange(0, 180, 3), tmp_path / "out", tmp_path / "flipped.npy"
     scan = write_nxtomo(tmp_path / "scan.nxs", counts(degrees, 48, 2), degrees)
-    np.save(flipped, np.stack([truth(48)[::-1] > 0.005] * 2).astype("u1"))
+    np.save(flipped, np.stack([np.digitize(truth(48)[::-1], [0.006, 0.013])] * 2).astype("u1"))
     wrong = {"labels": flipped, "labels_frame": 0, "pixel_size": 99, "method": "fbp", "steps": 1}
     refused(tmp_path, "reversed", tomo4d.run, scan, tmp_path / "new" / "out", **wrong)
     rebuilt(scan, out, method="fbp")

@@ -153,7 +153,8 @@ def _changes(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         source = record.get("sources", {}).get(name)
         return source["fingerprint"] if source else record["settings"][name]
 
-    ignored = {"out", *ComputeSettings.model_fields}
+    checks = (name for name in now if name.startswith("check"))  # They only refuse, or do not.
+    ignored = {"out", *ComputeSettings.model_fields, *checks}
     if len(wanted.get("frames", [])) > len(stored.get("frames", [])):
         ignored |= {"frames", "scans", "volumes"}
     if wanted.get("growing"):

@@ -215,6 +215,8 @@ class ShardedArray:
 def shard_checksum(shard: Path) -> int:
     """Of its values, as `write_shard` gives it, whichever program has laid them out since."""
     array, (t, index) = ShardedArray.at(shard.parent), shard_place(shard)
+    if t >= array.shape[0]:
+        raise damaged(array.path / "zarr.json")
     whole = slice(None)
     slab = array.read(t, (slice(index * array.depth, (index + 1) * array.depth), whole, whole))
     if not array._is_plain:

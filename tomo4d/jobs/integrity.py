@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tomo4d.errors import InputError, ReplacementError
+from tomo4d.errors import DamagedError, InputError, ReplacementError
 from tomo4d.io.files import checksum, digest, files_in
 from tomo4d.io.records import Condition
 from tomo4d.io.result import label_images, stored_images
@@ -42,6 +42,7 @@ def faulty_files(work: Work) -> list[Path]:
     conditions = workspace.records.conditions(files)
     arrays = {file.parent for file in files if is_shard(file)}
     edited = [f for f, found in conditions.items() if found == "edited" and "s0" in f.parts[-3:]]
+    edited = [shard for shard in edited if _has_sound_metadata(shard)]
     edited += filter(ShardedArray.was_laid_out_anew, arrays)
     if edited and not work.settings.overwrite:
         raise _would_undo(min(edited))
@@ -51,6 +52,16 @@ def faulty_files(work: Work) -> list[Path]:
         for file, found in conditions.items()
         if found != "intact" and (found != "missing" or (is_shard(file) and file.parent.is_dir()))
     )
+
+
+def _has_sound_metadata(shard: Path) -> bool:
+    """Read with a damaged shape, an intact shard would look edited."""
+    level = next(folder for folder in shard.parents if folder.name == "s0")
+    try:
+        Image.at(level.parent, 1).array(0)
+    except DamagedError:
+        return False
+    return True
 
 
 def _would_undo(edited: Path) -> ReplacementError:

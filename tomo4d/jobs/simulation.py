@@ -31,7 +31,7 @@ def simulate_job(settings: SimulateSettings) -> Path:
     written = (read_json(folder / scans.FACTS) or {}).get("checksums", {})
     files = [file for name in written if (file := folder / name).is_file()]
     changed = (file for file in files if checksum(file) != written[file.name])
-    if not getattr(settings, "overwrite", False) and (file := next(changed, None)):
+    if not settings.overwrite and (file := next(changed, None)):
         raise ReplacementError(
             f"{file} was changed after it was simulated. Choose another folder for -o, or add"
             " --overwrite."
@@ -47,7 +47,7 @@ def simulate_job(settings: SimulateSettings) -> Path:
 def demo_job(settings: DemoSettings, run: Callable[[RunSettings], Path] = run_job) -> str:
     workspace = Workspace(Path(settings.out).expanduser().absolute())
     folder = workspace.root / "simulated"
-    series, overwrite = folder / scans.SERIES, getattr(settings, "overwrite", False)
+    series, overwrite = folder / scans.SERIES, settings.overwrite
     with workspace.locked():
         if (stored := workspace.manifest()) and not folder.exists() and not overwrite:
             raise ReplacementError(

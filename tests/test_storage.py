@@ -7,7 +7,7 @@ import pytest
 import xarray
 
 import tomo4d
-from tests.scans import counts, manifest, said, stored, write_nxtomo
+from tests.scans import counts, manifest, rebuilt, stored, write_nxtomo
 from tomo4d.jobs.volumes import needs
 from tomo4d.settings.volumes import RefineSettings
 from tomo4d.simulate.ellipses import Ellipse, discs
@@ -35,14 +35,16 @@ def test_uint16_takes_half_the_space_and_reads_as_the_same_values(pin, labelled,
     assert tomo4d.evaluate(out, labelled)["volumes"]["psnr_db"] > 70
 
 
-def test_values_beyond_the_uint16_window_are_reported(tmp_path):
+def test_values_beyond_the_uint16_window_widen_it(tmp_path):
     faint = discs(128, value=2e-4)
     images = counts(rows=9, shapes=faint)
     images[:, 1:2] = counts(rows=1, shapes=[*faint, Ellipse(9, 9, 6, 6, 0.1)])
-    out = tomo4d.reconstruct(
-        write_nxtomo(tmp_path / "s.nxs", images), tmp_path / "out", dtype="uint16"
-    )
-    assert "outside what uint16 holds" in said(out)
+    scan, settings = write_nxtomo(tmp_path / "s.nxs", images), {"method": "fbp"}
+    exact = rebuilt(scan, **settings)
+    for _ in range(2):
+        out = tomo4d.reconstruct(scan, tmp_path / "out", dtype="uint16", **settings)
+        assert abs(tomo4d.open(out).volumes - exact).max() < 1e-4 * exact.max()
+    assert manifest(out)["timings"]["reconstruct"] == {"seconds": 0, "blocks": 1, "reused": 1}
 
 
 @pytest.mark.parametrize("deep_slabs", [True, False])

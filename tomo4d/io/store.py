@@ -250,9 +250,11 @@ class Image:
             if level and (array := self.array(level)).sharding:
                 array.write_shard(t, index, values)
 
-    def outside_window(self, slab: Array) -> int:
-        """How many of the slab's values would be stored clipped."""
-        return int(((slab < self.window[0]) | (slab > self.window[1])).sum()) if self.window else 0
+    def overshoot(self, slab: Array) -> float:
+        """By what factor the window, which is around zero, must grow to hold the slab."""
+        if not self.window:
+            return 0.0
+        return max(float(slab.min()) / self.window[0], float(slab.max()) / self.window[1])
 
     def read(self, t: int, z: slice = slice(None), level: int = 0) -> np.ndarray:
         return self.read_box(t, (z, slice(None), slice(None)), level)

@@ -1,5 +1,7 @@
 """The stages that correct, upsample and reconstruct in one pass over the projections."""
 
+import logging
+import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -23,6 +25,7 @@ from tomo4d.tasks.recipe import Recipe, recipe, recipe_key
 from tomo4d.tasks.repairs import tell_repairs
 from tomo4d.tasks.run import Progress, Run
 
+log = logging.getLogger("tomo4d")
 _OF_LABELS = (
     *("classes", "hmm", "drift", "refined_voxels", "label_images", "further_images"),
     *("label_keys", "corner_label", "measured", "meshed", "table_checksums", "edits"),
@@ -77,20 +80,35 @@ def reconstruct_reference(run: Run) -> None:
 
 
 def reconstruct(run: Run) -> None:
-    image = replace(_image(run, run.volumes), window=run.window)
+    image, part = _image(run, run.volumes), run.volumes
     kept = "volumes" in getattr(run.settings, "keep", ["volumes"])
     if not kept and (image.path / "s0").exists():
         kept = True
         run.note("OUT holds volumes already, so they are kept, and renewed where they are stale.")
-    _reconstruct(run, run.volumes, "reconstruct", [image], kept)
+    # The window was fitted to a few slices. If it had to be widened, a rerun starts with that.
+    records, first = run.runner.workspace.records, part.series.chosen[0]
+    key = digest(run.window, recipe_key(run, part, first, recipe(run, part, first)))
+    factor = (records.finished("window", "widened", key) or {"factor": 1})["factor"]
+    while True:
+        window = run.window and (factor * run.window[0], factor * run.window[1])
+        overshoot = _reconstruct(run, part, "reconstruct", [replace(image, window=window)], kept)
+        if overshoot <= 1:
+            break
+        factor *= 2 ** math.ceil(math.log2(overshoot))
+        records.write("window", "widened", key, {"factor": factor}, [])
+        log.info(
+            "Some values lie outside the uint16 window, so the series is made again in a wider one."
+        )
+    if window:
+        run.manifest["window"] = window
     run.manifest["upsample"] = upsampling(run.settings, run.plan)
     run.manifest["volumes_key"] = digest(run.volumes.keys)
 
 
 def _reconstruct(
     run: Run, part: Progress, stage: str, images: list[Image], kept: bool = True
-) -> None:
-    """The first image gets the box; a second one gets the whole slices."""
+) -> float:
+    """The first image gets the box; a second one gets the whole slices. It returns the overshoot."""
     slabs, blocks = len(images[0].slabs), {}
     read_soon = part is run.reference or isinstance(run.settings, RunSettings)
     recipes = {number: recipe(run, part, number) for number in part.series.chosen}
@@ -109,15 +127,18 @@ def _reconstruct(
     part.image = images[0]
     for image in images:
         image.create({"value_unit": run.manifest["value_unit"], "frames": list(part.series.chosen)})
-    if not part.unstored:
-        unpack(run, part, missing)
-        every = [block for own in blocks.values() for block in own]
-        results = run.runner.run(stage, every, memory_per_block(run, part))
+    if part.unstored:
+        return 0
+    unpack(run, part, missing)
+    every = [block for own in blocks.values() for block in own]
+    results = run.runner.run(stage, every, memory_per_block(run, part))
+    release_buffers()
+    if (overshoot := max(result.get("overshoot", 0) for result in results)) <= 1:
         tell_repairs(run, part, [result["repaired"] for result in results])
-        if part is run.volumes:
-            checks = [result["misfit"] or (None, None) for result in results[slabs // 2 :: slabs]]
-            run.manifest["misfit"], run.manifest["noise"] = map(list, zip(*checks, strict=True))
-        release_buffers()
+    if part is run.volumes:
+        checks = [result["misfit"] or (None, None) for result in results[slabs // 2 :: slabs]]
+        run.manifest["misfit"], run.manifest["noise"] = map(list, zip(*checks, strict=True))
+    return overshoot
 
 
 def _reconstruct_slab(
@@ -128,12 +149,11 @@ def _reconstruct_slab(
 
     def make(xp: ModuleType) -> tuple[list[list[np.ndarray]], dict[str, Any]]:
         made = prepared(xp)
-        if clipped := images[0].outside_window(made.box):
-            made.repaired["clipped"] = clipped
+        overshoot = images[0].overshoot(made.box)
         misfit = how.misfit(made) if index == len(slabs) // 2 else None
         pyramids = (image.pyramid(volume) for image, volume in zip(images, made[:2], strict=False))
         levels = [[download(level) for level in pyramid] for pyramid in pyramids]
-        return levels, {"repaired": made.repaired, "misfit": misfit}
+        return levels, {"repaired": made.repaired, "misfit": misfit, "overshoot": overshoot}
 
     pyramids, result = device.compute(make)
     pairs = zip(images, pyramids, strict=True)

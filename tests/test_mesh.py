@@ -166,10 +166,12 @@ def test_noise_stays_within_the_budget(tmp_path, monkeypatch):
 
 
 def test_a_kept_bin_never_stops_a_later_run(tmp_path):
-    out = refined(tmp_path, ball((16, 16, 16), (8, 8, 8), 5).astype(np.uint8))
-    tomo4d.mesh(out, bin=1, triangles=500)
-    refined(tmp_path, (np.random.default_rng(0).random((16, 16, 16)) < 0.5).astype(np.uint8))
-    assert all(row["bin"] > 1 and row["triangles"] <= 500 for row in rows(out, 1))
+    series, out = tmp_path / "step-*.npy", tmp_path / "out"
+    np.save(tmp_path / "step-0.npy", ball((16, 16, 16), (8, 8, 8), 5))
+    tomo4d.mesh(tomo4d.refine(series, out, refine="none"), bin=1, triangles=500)
+    np.save(tmp_path / "step-1.npy", np.random.default_rng(0).random((16, 16, 16)) < 0.5)
+    _, noisy = rows(tomo4d.refine(series, out, refine="none"), 1)
+    assert noisy["bin"] > 1 and noisy["triangles"] <= 500
 
 
 @pytest.mark.parametrize(

@@ -262,6 +262,7 @@ def test_noise_that_cannot_be_compressed_stays_under_20_mb(labelled_copy, monkey
         record[name] = record[name][:1] * count
     record |= {name: record[name][:1] * count for name in ("misfit", "noise")}
     record |= {"frames": list(range(count)), "times": None, "notes": ["x" * 5000] * 5000}
+    record["field"] |= {"shape": [3072, 3072], "center": [1535.5, 1535.5], "radius": 1536}
     shutil.rmtree(labelled_copy / "tables")
     real, read = Image.at, []
 

@@ -15,15 +15,16 @@ def field_entry(field: ScannedField | None) -> dict[str, Any] | None:
     return {name: list(v) if isinstance(v, tuple) else v for name, v in vars(field).items()}
 
 
-def field_from(entry: dict[str, Any]) -> ScannedField:
-    return ScannedField(**{n: tuple(v) if isinstance(v, list) else v for n, v in entry.items()})
+def _field_from(entry: dict[str, Any]) -> ScannedField:
+    own: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in entry.items()}
+    return ScannedField(**own)
 
 
 def scanned_field(manifest: dict[str, Any]) -> ScannedField:
     shape = tuple(manifest["grid"]["shape"][2:])
     if "field" not in manifest:
         return _inscribed(manifest, shape)
-    return field_from(manifest["field"] or {"shape": shape})
+    return _field_from(manifest["field"] or {"shape": shape})
 
 
 def unlabelled_corners(manifest: dict[str, Any]) -> np.ndarray:

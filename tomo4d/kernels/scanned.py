@@ -55,7 +55,7 @@ class ScannedField:
 
     @property
     def mask(self) -> np.ndarray:
-        return _within(self.spans, self.shape[1])
+        return _mask(self)
 
     @property
     def rim(self) -> np.ndarray:
@@ -115,6 +115,13 @@ class ScannedField:
 def _within(spans: np.ndarray, width: int) -> np.ndarray:
     columns = np.arange(width, dtype=np.int32)
     return (spans[:, :1] <= columns) & (columns < spans[:, 1:])
+
+
+@lru_cache(maxsize=1)
+def _mask(field: ScannedField) -> np.ndarray:
+    mask = _within(field.spans, field.shape[1])
+    mask.flags.writeable = False
+    return mask
 
 
 @lru_cache(maxsize=1)

@@ -51,7 +51,7 @@ def split_pieces(
     steps = _STEPS @ np.array(basins.strides) // basins.itemsize
     plane, slopes = depth[0].size, 1 / np.linalg.norm(_STEPS * spacing, axis=1)
     # A step across an edge to a voxel deeper than this never leaves the region that faces connect.
-    sides = np.sqrt(np.float32([_costs(side)[1] / _PARTS for side in spacing]))
+    sides = np.sqrt(np.array([_costs(side)[1] / _PARTS for side in spacing], np.float32))
     least = np.where(_STEPS, sides, np.inf).min(axis=1) * (abs(_STEPS).sum(axis=1) > 1)
     _climb(depth.ravel(), padded.ravel(), plane, steps, slopes, least, basins.ravel())
     depth, padded, basins = (array[1:-1, 1:-1, 1:-1] for array in (depth, padded, basins))

@@ -78,8 +78,9 @@ def test_the_thesis_pipeline_runs_whole(pin, tmp_path):
 def test_the_table_counts_the_stored_labels(labelled):
     with (labelled / "tables" / "classes.csv").open() as file:
         rows = list(csv.DictReader(file))
+    scanned = np.hypot(*np.indices((96, 96)) - 47.5) < 48
     for column, name in ("voxels", "refined"), ("voxels_unrefined", "segmentation"):
-        labels = stored(labelled, f"volumes.ome.zarr/labels/{name}")
+        labels = stored(labelled, f"volumes.ome.zarr/labels/{name}")[..., scanned]
         assert [int(row[column]) for row in rows] == [
             (frame == value).sum() for frame in labels for value in range(4)
         ]

@@ -82,15 +82,17 @@ def check_model(
     """Refuse a given model if a few slices of these time points show another grey scale."""
     if not run.labelling.model:
         return
-    model = _Model.of(run.labelling)
+    model, field = _Model.of(run.labelling), scanned_field(run.manifest)
+    work = partial(_try_model, model, field, depth)
     blocks = [
-        Block(str(number), digest(model.key, key), partial(_try_model, read, depth, model))
+        Block(str(number), digest(VERSION, model.key, key, field), partial(work, read))
         for number, (key, read) in readers.items()
     ]
     if run.runner.pending("check", blocks):
         prepare()
     trained_level = read_card(model.folder).trained_on.sample_level
-    ratios = [r["level"] * model.gain / trained_level for r in run.runner.run("check", blocks)]
+    levels = (level for result in run.runner.run("check", blocks) for level in result["levels"])
+    ratios = [level * model.gain / trained_level for level in levels]
     if min(abs(ratio - 1) for ratio in ratios) > _GREY_TOLERANCE:
         raise InputError(
             f"The model does not fit this grey scale: the sample attenuates {ratios[0]:.2f} times"
@@ -99,11 +101,17 @@ def check_model(
         )
 
 
-def _try_model(read: ReadSlices, depth: int, model: _Model) -> Done:
+def _try_model(model: _Model, field: ScannedField, depth: int, read: ReadSlices) -> Done:
+    """Around a wide sample the corners pass for air, or do not, as their share of the box has it.
+
+    The model's own level may have been read either way, so both readings are given too.
+    """
     _segmenter(model, "cpu")
-    return Done(
-        {"level": sample_level(np.concatenate([read(z) for z in telling_rows(range(depth))]))}, []
-    )
+    slices = np.concatenate([read(z) for z in telling_rows(field.scanned_slices(depth))])
+    levels = [sample_level(slices)]
+    if field.has_corners and field.wide_sample is not False:
+        levels += [sample_level(field.continued(slices)), float(np.median(slices[:, field.mask]))]
+    return Done({"levels": levels}, [])
 
 
 def _corner_label(run: Labelled, model: _Model, field: ScannedField) -> int | None:

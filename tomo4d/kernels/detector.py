@@ -48,12 +48,6 @@ def blurred(sinograms: Array, sigma: float) -> Array:
     return filtered(sinograms, response) / filtered(xp.ones(columns, xp.float32), response)
 
 
-def noise_level(sinograms: Array) -> float:
-    """The standard deviation of white noise, from the median second difference."""
-    xp = namespace(sinograms)
-    return float(xp.median(abs(xp.diff(sinograms, 2, axis=2)))) / (0.6745 * 6**0.5)
-
-
 def windows(sinograms: Array, first: np.ndarray, columns: int) -> Array:
     """`columns` of each projection, from its `first` one, which need not be whole. Beyond, zeros."""
     xp = namespace(sinograms)

@@ -75,20 +75,6 @@ def sample_level(slices: np.ndarray) -> float:
     return float(np.median(values[values >= class_levels(values, 2).mean()]))
 
 
-def unexplained(slices: np.ndarray, labels: np.ndarray, classes: int) -> float:
-    """The share of the labelled voxels' variance that is left within their classes."""
-    known = labels < classes
-    values, members = slices[known], labels[known]
-    means = class_means(slices, labels, classes)
-    return float(np.var(values - means[members]) / (np.var(values) or 1))
-
-
-def noise_level(slices: np.ndarray) -> float:
-    """The spread of what changes from one pixel to the next, edges apart."""
-    steps = _sample(np.diff(slices[:: -(-len(slices) // 8)], axis=2))
-    return float(np.quantile(abs(steps), 0.75)) / (1.15 * 2**0.5)
-
-
 def class_means(slices: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     known = labels < classes
     sums = np.bincount(labels[known], slices[known], classes)

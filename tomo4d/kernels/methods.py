@@ -17,6 +17,8 @@ from tomo4d.kernels.variation import Smoothing
 
 _USUAL_STRENGTH, _MOST_DOUBLINGS = 1.2, 5
 _CLEAR_GAIN = 0.99  # of the error, for a strength to be doubled or halved once more
+# A useless guide removes less than this much of the error beyond the noise, and of the noise.
+_CLEAR_HELP, _CHANCE = 0.2, 0.012
 _WITHHELD_EVERY = 5
 _DENSE = 0.5  # projections per column
 _LEAST_BLUR = 0.5  # columns
@@ -172,8 +174,8 @@ def misfit(method: Method, views: Views, slices: Array) -> tuple[float, float] |
     return (error / size, noise / size) if size else None
 
 
-def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -> float:
-    """The error with which most of the projections predict the others."""
+def withheld_power(method: Method, views: Views, guides: Sequence[Array] = ()) -> np.ndarray:
+    """The error with which most of the projections predict the others, at each frequency."""
     (sinograms, angles, center), xp = views, namespace(views.sinograms)
     ranks = np.argsort(np.argsort(angles % np.pi, kind="stable"))
     withheld = ranks % _WITHHELD_EVERY == 1
@@ -182,13 +184,25 @@ def withheld_error(method: Method, views: Views, guides: Sequence[Array] = ()) -
         for which in (~withheld, withheld)
     )
     predicted = method.projector(hidden).project(method.with_margin(given, guides))
-    # Weighed by frequency, it stands for the error in the slices.
-    power = abs(np.fft.rfft(to_host(predicted - hidden.sinograms))) ** 2
-    return float((power * np.arange(power.shape[2])).mean())
+    return (abs(np.fft.rfft(to_host(predicted - hidden.sinograms))) ** 2).mean(axis=(0, 1))
+
+
+def _in_slices(power: np.ndarray) -> float:
+    """Weighed by frequency, an error in projections stands for the error in the slices."""
+    return float(np.average(power, weights=np.arange(len(power))))
+
+
+def guide_helps(method: Method, views: Views, guide: Array) -> bool:
+    """Whether withheld projections are predicted better with the guide, noise apart."""
+    alone = withheld_power(replace(method, name="tv"), views)
+    guided = withheld_power(replace(method, name="guided"), views, [guide])
+    noise = min(power[-len(power) // 4 :].mean() for power in (alone, guided))
+    removable = max(_in_slices(alone) - noise, 0)
+    return _in_slices(alone - guided) > _CLEAR_HELP * removable + _CHANCE * noise
 
 
 def choose_smoothing(method: Method, views: Views, strength: float | None = None) -> Smoothing:
-    """The noise, and the strength with the least `withheld_error`."""
+    """The noise, and the strength that predicts withheld projections best."""
     usual = Smoothing.measured(views.sinograms, views.angles, strength or _USUAL_STRENGTH)
     if strength:
         return usual
@@ -203,7 +217,9 @@ def choose_smoothing(method: Method, views: Views, strength: float | None = None
 
     @cache
     def error(times: int) -> float:
-        return withheld_error(replace(method, name="tv", smoothing=doubled(times)), views)
+        return _in_slices(
+            withheld_power(replace(method, name="tv", smoothing=doubled(times)), views)
+        )
 
     # A dense scan's noise is known, and what it fits with still less smoothing is aliasing.
     weakest = -1 if len(views.angles) >= method.size else -_MOST_DOUBLINGS

@@ -18,7 +18,7 @@ from tomo4d.kernels import center as centering
 from tomo4d.kernels import solvers
 from tomo4d.kernels import viterbi as decoding
 from tomo4d.kernels.arrays import Array, device_namespace, namespace, on_gpu, to_host
-from tomo4d.kernels.corrections import stripes
+from tomo4d.kernels.corrections import broad_stripes, stripes
 from tomo4d.kernels.corrections.flat_field import interpolate_over
 from tomo4d.kernels.projector import Projector, projector_for
 from tomo4d.kernels.transfers import through_gpu
@@ -73,15 +73,20 @@ def find_center(sinogram: Array, angles: ArrayLike) -> float:
     return estimate.center
 
 
-def remove_stripes(sinograms: Array, center: float | None = None) -> Array:
+def remove_stripes(
+    sinograms: Array, center: float | None = None, angles: ArrayLike | None = None
+) -> Array:
     """A copy without the stripes that become rings.
 
-    Features concentric with the axis are kept. Without `center`, the axis is found by taking the
-    projections as evenly spread over a half or a full turn.
+    Features concentric with the axis are kept. Broad, faint stripes are removed only if `angles` are
+    given. With neither them nor `center`, the projections are taken as an even half or full turn.
     """
     stack = _stack(sinograms, "sinograms").copy()
     xp = namespace(stack)
     interpolate_over(stack, xp.flatnonzero(~xp.isfinite(stack)), empty=0.0)
+    radians = None if angles is None else _sinograms(stack, angles)[1]
+    if center is None and radians is not None and len(stack):
+        center = find_center(stack, radians)
     if center is None and len(stack):
         rows, half_turn = (
             to_host(stack[:: -(-len(stack) // 8)]),
@@ -93,8 +98,10 @@ def remove_stripes(sinograms: Array, center: float | None = None) -> Array:
             if found.sure
             else min(found, centering.find_center(rows, 2 * half_turn), key=lambda e: e.error)
         ).center
-    if len(stack):
+    if center is not None and len(stack):
         stripes.remove_stripes(stack, np.full(len(stack), center))
+        if radians is not None:
+            broad_stripes.remove_broad_stripes(stack, center, radians)
     return _like(sinograms, stack)
 
 

@@ -14,7 +14,7 @@ from tomo4d.io.files import digest, fingerprint
 from tomo4d.io.store import Image
 from tomo4d.kernels import shifts
 from tomo4d.kernels.arrays import batches, to_host
-from tomo4d.kernels.methods import SMOOTHING_METHODS, Views, choose_smoothing, withheld_error
+from tomo4d.kernels.methods import SMOOTHING_METHODS, Views, choose_smoothing, guide_helps
 from tomo4d.kernels.projector import WHOLE
 from tomo4d.kernels.variation import Smoothing
 from tomo4d.tasks.blocks import Block, Done, Permit
@@ -129,18 +129,10 @@ def _align(made: Recipe, references: Image) -> Done:
 
 
 def _helps(made: Recipe, guide: Guide) -> bool:
-    """Whether withheld projections are predicted better with the guide than without."""
     rows, corrected = made.middle_views(_TRIED_ROWS)
     # Of whole slices, since a guide would otherwise stop early around a box, and tv would not.
-    placed, plain = guide.read(rows), replace(made.method, box=WHOLE)
-    guided = replace(plain, name="guided")
-
-    def compare(xp: ModuleType) -> bool:
-        views = corrected(xp)
-        alone = withheld_error(plain, views)
-        return withheld_error(guided, views, [placed(xp)]) < alone
-
-    return device.compute(compare)
+    placed, whole = guide.read(rows), replace(made.method, box=WHOLE)
+    return device.compute(lambda xp: guide_helps(whole, corrected(xp), placed(xp)))
 
 
 def train_upsampler(run: Run) -> None:

@@ -154,7 +154,7 @@ def test_an_out_of_other_work_is_refused_before_it_is_queued_or_continued(comman
         code, text = command(line)
         assert (code, message in text) == (2, True), text
     assert command("submit reconstruct s.nxs -o out --dry-run")[0] == 0
-    assert command("mesh refined")[1].endswith(f"Wrote {tmp_path / 'refined/meshes'}\n")
+    assert f"Wrote {tmp_path / 'refined/meshes'}\n" in command("mesh refined")[1]
     assert f"Wrote {tmp_path / 'refined/tables'}. Open" in command("measure refined")[1]
 
 

@@ -171,7 +171,7 @@ def test_a_repeated_run_does_nothing_and_lost_labels_are_remade(pin, labelled, l
 
 def test_new_volumes_under_old_labels_are_pointed_out(pin, labelled_copy):
     tomo4d.reconstruct(
-        pin / "series.nxs", labelled_copy, reference=pin / "reference.nxs", center=40
+        pin / "series.nxs", labelled_copy, reference=pin / "reference.nxs", center=47
     )
     assert "earlier volumes" in manifest(labelled_copy)["warnings"][-1]
     assert "refined" not in tomo4d.open(labelled_copy)

@@ -66,8 +66,11 @@ def test_bare_points_become_a_torus_at_any_resolution(xyz, tmp_path):
     kept = read_mesh(out / "surface.ply").vertices
     assert np.linalg.norm(kept[:, None] - np.loadtxt(xyz), axis=2).min(axis=1).max() < 0.8
     assert 0.2 * coarse.area < manifest(out)["surface"]["area"] < 0.8 * coarse.area
+    tomo4d.surface(renamed := xyz.rename(tmp_path / "other.xyz"), out, **QUICK)
+    assert manifest(out)["timings"]["fit"]["reused"] == 1
+    np.savetxt(renamed, torus(100).points)
     with pytest.raises(tomo4d.InputError, match="another shape"):
-        tomo4d.surface(xyz.rename(tmp_path / "other.xyz"), out)
+        tomo4d.surface(renamed, out)
 
 
 def test_a_point_file_is_read_once_and_workers_are_sent_its_whole_path(xyz, tmp_path, monkeypatch):

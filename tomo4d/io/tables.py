@@ -13,6 +13,7 @@ from tomo4d.io.files import replacing
 from tomo4d.kernels.arrays import batches
 
 Columns = dict[str, np.ndarray]
+TABLES = "classes", "objects", "tracks", "events"
 SPREADSHEET_ROWS = 1_048_575  # below the header
 _ROWS_AT_ONCE = 10_000
 _TEXT_COLUMNS = ("name", "began", "ended", "event")

@@ -14,14 +14,14 @@ from tomo4d.io.records import Condition
 from tomo4d.io.result import label_images, stored_images
 from tomo4d.io.shards import ShardedArray, damaged, is_shard, shard_checksum
 from tomo4d.io.store import Image
+from tomo4d.io.tables import TABLES
 from tomo4d.tasks.run import Work
 
-_TABLES = "classes", "objects", "tracks", "events"
 _Edits = dict[tuple[int, int], Any]  # for a time point and a slab, what tells one edit from another
 
 
 def tables_in(out: Path) -> list[Path]:
-    return [path for name in _TABLES if (path := out / "tables" / f"{name}.csv").is_file()]
+    return [path for name in TABLES if (path := out / "tables" / f"{name}.csv").is_file()]
 
 
 def table_checksums(out: Path) -> dict[str, int]:

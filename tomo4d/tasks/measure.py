@@ -12,7 +12,7 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.files import digest, read_arrays, remove
 from tomo4d.io.scanned import field_entry, scanned_field
-from tomo4d.io.tables import SPREADSHEET_ROWS, Columns, write_columns
+from tomo4d.io.tables import SPREADSHEET_ROWS, TABLES, Columns, write_columns
 from tomo4d.kernels.objects.spacing import spacing_of
 from tomo4d.kernels.objects.tracking import Tracks
 from tomo4d.settings.measure import MeasureOptions
@@ -24,7 +24,6 @@ from tomo4d.tasks.tabulating import Tabulator
 
 VERSION = 2
 _FEWEST_LISTED = 1000
-_TABLES = "classes", "objects", "tracks", "events"
 
 
 class _Plan(NamedTuple):
@@ -51,7 +50,7 @@ def measure(work: Work) -> None:
         listed = tabulator.of_objects(read, tracks)
         tables |= {"objects": listed, "tracks": [whole], "events": [events]}
     _store_tracks(work, keys, tracks.numbers if plan.options.save_tracks else [])
-    for name in _TABLES:
+    for name in TABLES:
         path = work.out / "tables" / f"{name}.csv"
         if name in tables:
             write_columns(path, tables[name], (item["name"] for item in work.manifest["classes"]))

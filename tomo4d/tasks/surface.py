@@ -1,6 +1,5 @@
 """The stages of `surface`. Each is one block, so a worker does it and a rerun can keep it."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
-from tomo4d.io.files import digest, read_json, write_array, write_json
+from tomo4d.io.files import digest, read_json, remove, write_array, write_json
 from tomo4d.io.meshes import upright, write_mesh
 from tomo4d.kernels.meshing import clouds
 from tomo4d.kernels.meshing.cubes import TooManyTrianglesError
@@ -94,7 +93,7 @@ def _fit(
         "trained_on": {"name": Path(settings.shape).name, "points": len(points)},
     }
     write_json(out / _CARD, card)
-    shutil.rmtree(checkpoint.parent, ignore_errors=True)
+    remove(checkpoint.parent)
     found = {
         "frequencies": network.state_dict()["frequencies"].tolist(),
         "median_distance": half * lesson.validation_error(network, where),

@@ -1,7 +1,6 @@
 """The stage that trains a segmentation network."""
 
 import filecmp
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from tomo4d.cluster import device
 from tomo4d.errors import InputError
 from tomo4d.io import model_card
-from tomo4d.io.files import digest
+from tomo4d.io.files import digest, remove
 from tomo4d.io.labels import Labels
 from tomo4d.io.scanned import scanned_field
 from tomo4d.kernels import grey_levels
@@ -158,7 +157,7 @@ class _Training:
             trained_on=trained_on,
         )
         files = save_model(self.folder, network, card)
-        shutil.rmtree(self.checkpoints.parent, ignore_errors=True)
+        remove(self.checkpoints.parent)
         return Done({"lost": trained.lost}, files[:1])
 
 

@@ -1,12 +1,12 @@
 """The stage that trains a vision model."""
 
-import shutil
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tomo4d.io.files import remove
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.vision.gathering import Gathering
 from tomo4d.tasks.vision.run import Share, VisionRun
@@ -47,5 +47,5 @@ def _block(share: Share, out: Path, checkpoint: Path, scratch: Path) -> Done:
     used = [item for item in share.items if str(item.path) not in share.skipped]
     task.card.trained_on.images += [item.source.identity() for item in used]
     files = save_model(out, network, task.card)
-    shutil.rmtree(checkpoint.parent, ignore_errors=True)
+    remove(checkpoint.parent)
     return Done({"skipped": share.skipped}, files)

@@ -7,6 +7,7 @@ from skimage.transform import radon
 
 import tomo4d
 from tests.scans import manifest, stored, write_exchange
+from tomo4d.kernels.grey_levels import label_by_level
 from tomo4d.kernels.methods import Method, Views, choose_smoothing
 from tomo4d.kernels.metrics import psnr
 from tomo4d.kernels.noise import projection_noise, slice_noise
@@ -100,3 +101,12 @@ def test_a_change_is_found_in_a_texture_that_is_wider_than_the_field():
     views = Views(sinograms[..., field], angles, center - 12)
     found = solved("guided", views, [before[:, 2:-2, 2:-2]], size=41, wide=True)
     assert abs(found[:, pore[2:-2, 2:-2]].mean()) < 0.2 * before[:, pore].mean()
+
+
+def test_a_small_streaky_part_is_a_class_of_its_own():
+    y, x = np.indices((160, 160)) - 80
+    true = np.tile(1 * (np.hypot(y, x) < 50) + (np.hypot(y - 5, x) < 9), (2, 1, 1))
+    grain = np.random.default_rng(0).normal(size=true.shape) * np.float32([0.01, 0.01, 0.4])[true]
+    found = label_by_level(np.float32([0, 1, 7])[true] + grain, 3)
+    assert np.mean(found == true) > 0.99
+    assert np.mean(found[true == 2] == 2) > 0.95

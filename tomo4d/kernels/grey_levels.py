@@ -6,6 +6,8 @@ from scipy import ndimage
 from tomo4d.kernels.noise import slice_noise
 
 _SAMPLE = 1 << 20
+_EXTREMES = (0.0005, 0.9995)
+_GENTLE = 0.04  # of the range of grey levels, from one pixel to the next
 BLURS = (0.0, 0.7, 1.5)
 DISTINCT = 5.0  # standard deviations between two classes' grey levels
 
@@ -21,7 +23,7 @@ def _sample(values: np.ndarray) -> np.ndarray:
 def class_levels(values: np.ndarray, classes: int) -> np.ndarray:
     """The rising means of the split of the histogram that leaves the least variance (Otsu's)."""
     values = _sample(values)
-    counts, edges = np.histogram(values, 256, tuple(np.quantile(values, [0.0005, 0.9995])))
+    counts, edges = np.histogram(values, 256, tuple(np.quantile(values, _EXTREMES)))
     mass, moment = (
         np.append(0, np.cumsum(w)) for w in (counts, counts * (edges[1:] + edges[:-1]) / 2)
     )
@@ -43,8 +45,11 @@ def label_by_level(
 ) -> np.ndarray:
     """Classes numbered by rising attenuation, for (z, y, x) slices. `scanned` pixels set the levels."""
     # Edges would otherwise count as a class of their own between their two sides.
-    slope = np.hypot(*np.gradient(smoothed(volume, 1), axis=(1, 2)))
-    flat = (slope <= np.quantile(_sample(slope), 0.8)) | (classes == 2)
+    softened = smoothed(volume, 1)
+    slope = np.hypot(*np.gradient(softened, axis=(1, 2)))
+    # The inside of a small, dense part is streaky, and so among the steepest, but is no edge.
+    gentle = _GENTLE * np.ptp(np.quantile(_sample(softened), _EXTREMES))
+    flat = (slope <= max(np.quantile(_sample(slope), 0.8), gentle)) | (classes == 2)
     flat &= scanned
     for blur in BLURS:  # No more than the noise needs, since it erases thin parts.
         slices = smoothed(volume, blur)

@@ -114,12 +114,19 @@ def test_the_projections_tell_the_unit(tmp_path, degrees, unit):
 
 
 def test_a_horizontal_axis_is_named_and_can_be_reconstructed(tmp_path):
-    scan = write_exchange(tmp_path / "s.h5", counts(rows=24).mT)
+    scan = write_exchange(tmp_path / "s.h5", counts(rows=48).mT)
     with pytest.raises(tomo4d.InputError, match="--axis horizontal"):
         rebuilt(scan)
     volume = rebuilt(scan, axis="horizontal")
-    assert volume.shape == (1, 24, 128, 128)
+    assert volume.shape == (1, 48, 128, 128)
     assert error(volume, truth()) < 0.1
+
+
+def test_a_horizontal_axis_through_a_sample_that_varies_along_it(tmp_path):
+    random = np.random.default_rng(0)
+    layers = [counts(rows=4, shapes=grains(random), seed=seed) for seed in range(8)]
+    with pytest.raises(tomo4d.InputError, match="--axis horizontal"):
+        planned(write_exchange(tmp_path / "s.h5", np.concatenate(layers, axis=1).mT))
 
 
 def test_a_misread_scan_can_be_looked_at_or_forced(tmp_path):

@@ -175,10 +175,11 @@ def horizontal_axis(views: TrialViews) -> str | None:
     turned = views.of(
         **{role: getattr(scan, role).transposed() for role in ("projections", "flats", "darks")}
     )
+    upright = views.best.share if trial.variation > 0.1 * turned.trial.variation else 1
     if (
         turned.fit.telling
-        and turned.fit.unexplained < 0.2
-        and turned.fit.share < views.best.share / 2.5
+        and turned.fit.unexplained < _CONVINCING
+        and turned.fit.share < upright / 2.5
     ):
         return (
             "They fit if the rotation axis is horizontal in the images, and not if it is vertical."
@@ -218,7 +219,9 @@ def wrong_flats(views: TrialViews) -> str | None:
         return None
     remedy = "Give the right --flats, or --values transmission if the scan is normalised already."
     contrasts = np.sqrt((trial.slopes**2).mean(axis=(0, 2)))
-    weightless = abs(trial.sinograms.mean()) < 0.5 * trial.sinograms.std()
+    # Divided by one of its own views, a sample is as often negative as positive.
+    low, high = np.quantile(trial.sinograms, [0.02, 0.98])
+    weightless = -low > high / 3 and abs(trial.sinograms.mean()) < 0.5 * trial.sinograms.std()
     if contrasts.min() < 0.2 * np.median(contrasts) and weightless and views.best.telling:
         number = views.indices[contrasts.argmin()]
         return f"The flats look like projection {number}, so the sample was in them. {remedy}"

@@ -329,7 +329,7 @@ def main(folder: str, *picked: str) -> None:
         counts[outcome] += 1
         if outcome.isupper():
             print(f"{outcome}  {case.name}  {said}", flush=True)
-    print(dict(counts))
+    print(*(f"{count} {outcome}" for outcome, count in counts.items()), sep="\n")
 
 
 if __name__ == "__main__":

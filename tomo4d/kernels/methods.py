@@ -196,7 +196,7 @@ def guide_helps(method: Method, views: Views, guide: Array) -> bool:
     """Whether withheld projections are predicted better with the guide, noise apart."""
     alone = withheld_power(replace(method, name="tv"), views)
     guided = withheld_power(replace(method, name="guided"), views, [guide])
-    noise = min(power[-len(power) // 4 :].mean() for power in (alone, guided))
+    noise = min(float(power[-len(power) // 4 :].mean()) for power in (alone, guided))
     removable = max(_in_slices(alone) - noise, 0)
     return _in_slices(alone - guided) > _CLEAR_HELP * removable + _CHANCE * noise
 

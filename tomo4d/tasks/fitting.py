@@ -1,6 +1,5 @@
 """What is fitted before a series is reconstructed: smoothing, grey window, shifts and UDNN."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tomo4d.cluster import device
-from tomo4d.io.files import digest, fingerprint
+from tomo4d.io.files import digest, fingerprint, remove
 from tomo4d.io.store import Image
 from tomo4d.kernels import shifts
 from tomo4d.kernels.arrays import batches, to_host
@@ -175,5 +174,5 @@ def _train_upsampler(
         lesson, steps, 0, device.current(), CheckpointFile(checkpoint), permit.report
     )
     write_tensors(path, network.state_dict())
-    shutil.rmtree(checkpoint.parent, ignore_errors=True)
+    remove(checkpoint.parent)
     return Done({}, [path])

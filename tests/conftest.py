@@ -9,7 +9,14 @@ from tomo4d.jobs.simulation import pin_settings, simulate_job
 from tomo4d.settings.tomography import SimulateSettings
 
 os.environ.pop("PREFECT_API_URL", None)
+# The test processes, which start after this is read, fill the cores between them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 STEPS = 150
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for servers."""
+    return os.process_cpu_count() + 1
 
 
 @pytest.fixture(scope="session")

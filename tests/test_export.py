@@ -95,7 +95,7 @@ def test_hdf5_has_every_image_on_its_coordinates(exported, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "uint16"])
 def test_vtk_opens_the_hdf5_as_a_time_series(labelled_copy, tmp_path, dtype):
-    import pyvista
+    pyvista = pytest.importorskip("pyvista")
     from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
 
     chosen = {"frames": "1:5:2", "roi": "2:9,:,5:70", "dtype": dtype}

@@ -193,7 +193,9 @@ def test_impossible_choices_are_refused_before_any_work(tmp_path, settings, mess
 def test_a_wrong_centre_shows_in_the_misfit(tmp_path, options):
     scan = write_nxtomo(tmp_path / "s.nxs", counts(seed=0))
     right, wrong = (
-        manifest(tomo4d.reconstruct(scan, tmp_path / str(center), center=center, check=False, **options))
+        manifest(
+            tomo4d.reconstruct(scan, tmp_path / str(center), center=center, check=False, **options)
+        )
         for center in (63.5, 69.5)
     )
     exact = -np.log((counts() - 100) / 9900)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import pyvista
 from click.testing import CliRunner
 
 import tomo4d
@@ -84,7 +83,7 @@ def test_vtk_opens_every_format_and_the_time_series(out):
     row = rows(out, 3)[0]
     assert row["ply"] == "meshes/class3-a-b/class3-a-b_0000.ply"
     for ending in ".ply", ".stl", ".obj", ".glb", ".vtp":
-        read = pyvista.read((out / row["ply"]).with_suffix(ending))
+        read = pytest.importorskip("pyvista").read((out / row["ply"]).with_suffix(ending))
         if ending == ".glb":  # in metres, with Y up where z points down
             read = read.combine().extract_surface(algorithm=None)
             read.points = 1e6 * read.points[:, [0, 2, 1]] * [1, 1, -1]
@@ -94,7 +93,7 @@ def test_vtk_opens_every_format_and_the_time_series(out):
         if ending in (".ply", ".vtp"):
             outward = read.points - VOXEL * CENTRE[::-1]
             assert (read["Normals"] * outward).sum(axis=1).min() > 0.9 * VOXEL * RADIUS
-    series, cells = pyvista.PVDReader(out / "meshes/class7-bead.pvd"), []
+    series, cells = pytest.importorskip("pyvista").PVDReader(out / "meshes/class7-bead.pvd"), []
     for time in series.time_values:
         series.set_active_time_value(time)
         cells.append(series.read()[0].n_cells)
@@ -118,7 +117,11 @@ def test_meshes_lie_on_the_images_at_their_real_times(tmp_path):
         assert shape.center_mass[::-1] == pytest.approx(voxels.mean(axis=0), abs=0.2)
         assert shape.volume == pytest.approx(len(voxels) * scale.prod(), rel=1e-4)
     assert level == 1
-    assert pyvista.PVDReader(out / "meshes/class7.pvd").time_values == [0, 60, 125.5]
+    assert pytest.importorskip("pyvista").PVDReader(out / "meshes/class7.pvd").time_values == [
+        0,
+        60,
+        125.5,
+    ]
 
 
 def test_a_rerun_keeps_the_options_and_only_what_they_ask_for(tmp_path):
@@ -147,7 +150,11 @@ def test_a_rerun_keeps_the_options_and_only_what_they_ask_for(tmp_path):
 def test_a_series_has_the_times_that_measure_was_given(tmp_path):
     out = refined(tmp_path, np.stack([ball((12, 12, 12), (6, 6, 6), 4)] * 3).astype(np.uint8))
     tomo4d.mesh(tomo4d.measure(out, frame_seconds=2.5))
-    assert pyvista.get_reader(out / "meshes/class1.pvd").time_values == [0, 2.5, 5]
+    assert pytest.importorskip("pyvista").get_reader(out / "meshes/class1.pvd").time_values == [
+        0,
+        2.5,
+        5,
+    ]
 
 
 def test_noise_stays_within_the_budget(tmp_path, monkeypatch):

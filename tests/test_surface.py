@@ -5,7 +5,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import pyvista
 import torch
 import trimesh
 from pypcd4 import Encoding, PointCloud
@@ -54,7 +53,7 @@ def test_bare_points_become_a_torus_at_any_resolution(xyz, tmp_path):
     assert coarse.euler_number == 0
     assert abs(to_torus((coarse.vertices - MIDDLE) / 10)).mean() < 0.01
     assert coarse.volume == pytest.approx(2000 * np.pi**2 * RING * TUBE**2, rel=0.05)
-    assert pyvista.read(out / "surface.stl").n_cells == len(coarse.faces)
+    assert pytest.importorskip("pyvista").read(out / "surface.stl").n_cells == len(coarse.faces)
 
     tomo4d.surface(xyz, out, **QUICK | {"resolution": 64})
     assert len(read_mesh(out / "surface.ply").faces) == pytest.approx(
@@ -160,7 +159,7 @@ def test_every_format_gives_the_same_points(tmp_path):
         cloud.save(tmp_path / f"{encoding.name}.pcd", encoding)
     text = (tmp_path / "ASCII.pcd").read_text()
     (tmp_path / "spaced.pcd").write_text(text.replace("\n", " \n"))
-    dots = pyvista.PolyData(points)
+    dots = pytest.importorskip("pyvista").PolyData(points)
     dots.point_data.active_normals = normals
     dots.save(tmp_path / "cloud.ply")
     np.savetxt(tmp_path / "cloud.obj", points, "v %.8f %.8f %.8f")

@@ -204,6 +204,14 @@ def test_a_wrong_centre_shows_in_the_misfit(tmp_path, options):
     assert right["misfit"][0] < 1.5 * noise < 0.7 * wrong["misfit"][0]
 
 
+@pytest.mark.parametrize(("method", "doubted"), [("fbp", True), ("auto", False)])
+def test_the_report_says_when_volumes_leave_out_what_was_measured(tmp_path, method, doubted):
+    degrees = np.arange(0, 180, 15.0)
+    scan = write_nxtomo(tmp_path / "s.nxs", counts(degrees, seed=0), degrees)
+    out = tomo4d.reconstruct(scan, tmp_path / "out", method=method, upsample=1)
+    assert ("leave out much" in (out / "report.html").read_text()) == doubted
+
+
 def test_a_boundary_leaves_the_guide_for_a_fraction_of_a_voxel():
     """Shortly before the reference, pores are smaller by a third of a voxel in radius."""
     true, later = PIN.volume(0.88), PIN.volume(1)

@@ -101,7 +101,7 @@ def compare_methods(experiment, name, others=True):
     choices = {"guided (default)": {}}
     if others:
         choices |= {method: {"method": method} for method in ("tv", "sirt", "cgls", "fbp")}
-        choices["fbp, upsampled"] = {"reference": False}
+        choices["fbp, upsampled"] = {"reference": False, "method": "fbp"}
     for index, (method, settings) in enumerate(choices.items()):
         out = experiment.reconstruct(method.replace(" ", "_"), **settings)
         scores, seconds = (

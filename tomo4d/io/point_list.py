@@ -38,7 +38,7 @@ def read_point_list(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             return points, table[:, [names.index(f"n{axis}") for axis in "xyz"]]
     else:
         table = table[:, numeric]
-        counted = int(table.shape[1] > 3 and (np.diff(table[:, 0]) == 1).all())
+        counted = int(len(numeric) > 3 and (np.diff(table[:, 0]) == 1).all())
         points, others = table[:, counted : counted + 3], table[:, counted + 3 :]
     triples = (others[:, column : column + 3] for column in reversed(range(others.shape[1] - 2)))
     return points, next(filter(_are_normals, triples), None)

@@ -15,6 +15,7 @@ from tomo4d.report.wording import counted
 _MOST_POINTS = 4000
 _SURE = 90  # percent
 _OUTLIER = 2  # times the series' median misfit
+_ABOVE_NOISE = 4  # times the noise; sound real scans reach about half of that
 _INK = "#0072b2"
 
 
@@ -81,8 +82,13 @@ def _fit(manifest: dict[str, Any], ts: list[int]) -> Iterator[Check]:
             f" It is over twice its median at {counted(worse, 'time point')}, and worst at {worst}:"
             " the sample may have moved during that scan."
         )
+    if unexplained := bool(np.any(misfit > _ABOVE_NOISE * noise)):
+        finding += (
+            " The volumes leave out much that was measured. The method may need more projections, or"
+            " the sample, the stage or the beam may have moved."
+        )
     chart = over_time("Fit to the projections", "Difference", "%", ts, drawn)
-    yield Check("Fit to the projections", finding, chart, bool(worse))
+    yield Check("Fit to the projections", finding, chart, bool(worse) or unexplained)
 
 
 def _shift_chart(title: str, shifts: np.ndarray, ts: list[int]) -> Chart:

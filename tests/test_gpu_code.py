@@ -27,7 +27,7 @@ def test_kernels_compile(path, architecture):
     (status,) = nvrtc.nvrtcCompileProgram(
         program, 1, [f"--gpu-architecture={architecture}".encode()]
     )
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0

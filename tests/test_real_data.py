@@ -42,7 +42,7 @@ def test_savu_is_the_same_from_nexus_and_from_tiffs(tmp_path):
     ],
 )
 def test_sinograms(tmp_path, name, settings, center, shape):
-    volume = rebuilt(DATA / "tomo_sinograms" / name, tmp_path, **settings)
+    volume = rebuilt(DATA / "tomo_sinograms" / name, tmp_path, method="fbp", **settings)
     assert volume.shape == shape
     assert np.isfinite(volume).all()
     assert manifest(tmp_path)["center"] == pytest.approx([center], abs=1)

@@ -9,6 +9,8 @@ gpu       the GPU against the CPU, then its speed; only where there is one
 series    `run` on a real-size series; only where there is a GPU, unless it is named
 facility  kills, workers, planning and live scans; only if it is named
 
+`python -m benchmarks.quality` scores accuracy, and `python -m benchmarks.checks` the check of scans.
+
 WHAT picks among a part's functions or jobs, as in kernels:fbp,cgls. TMPDIR says which disk to use.
 """
 

@@ -13,6 +13,7 @@ from benchmarks.timing import report
 from tests.scans import DATA
 from tomo4d.jobs.looking import surveyed
 from tomo4d.kernels.methods import Views, choose_smoothing
+from tomo4d.kernels.upsample import upsample
 from tomo4d.settings.tomography import ScanSettings
 from tomo4d.tasks.recipe import recipe
 
@@ -99,6 +100,7 @@ def projections(root):
         "tooth": ("tomo_raw/aps_tooth/tooth.h5", 6),
         "Savu": ("tomo_raw/dls_savu_nxtomo/savu_repacked.nxs", 4),
         "dendrites": ("tomo_sinograms/RealDataDend.mat", 6),
+        "gel": ("tomo_4d/gel_phantom/gel_parallel.h5", 4),
     }
     for name, (path, every) in scans.items():
         with surveyed(ScanSettings(scans=[str(DATA / path)])) as run:
@@ -117,12 +119,16 @@ def projections(root):
             )
 
         volumes = {kind: solved(kind, sparse) for kind in ("fbp", "cgls", "tv")}
+        filled = Views(*upsample(*sparse, 8, "linear"), center)
+        volumes["upsampled"] = replace(made.method, name="fbp").with_margin(filled)
         volumes["guided"] = solved("guided", sparse, [solved("tv", dense)])
         errors = {
             kind: np.linalg.norm(made.method.projector(hidden).project(volume) - hidden.sinograms)
             / np.linalg.norm(hidden.sinograms)
             for kind, volume in volumes.items()
         }
-        met = max(errors["tv"], errors["guided"]) < min(errors["fbp"], errors["cgls"])
+        met = max(errors["tv"], errors["guided"]) < min(
+            errors[k] for k in ("fbp", "cgls", "upsampled")
+        )
         text = ", ".join(f"{kind} {error:.2%}" for kind, error in errors.items())
-        report(f"{name}, {len(sparse.angles)} projections", text, "below fbp and cgls", met)
+        report(f"{name}, {len(sparse.angles)} projections", text, "below the others", met)

@@ -33,7 +33,9 @@ def test_slices_are_the_stored_ones_in_one_window(labelled, axis):
     inside = (greys > 0) & (greys < 255)
     values = stored.denoised.values.ravel()[inside]
     assert inside.mean() > 0.9
-    assert abs(np.polyval(np.polyfit(values, greys[inside], 1), values) - greys[inside]).max() < 0.8
+    distinct = np.unique(values, return_index=True)[1]  # The unscanned zeros would rule the fit.
+    line = np.polyfit(values[distinct], greys[inside][distinct], 1)
+    assert abs(np.polyval(line, values) - greys[inside]).max() < 0.8
     np.testing.assert_array_equal(found[-1].source.labels(), stored.refined[-1, -1])
 
 

@@ -18,7 +18,7 @@ from tomo4d.kernels.variation import Smoothing
 _USUAL_STRENGTH, _MOST_DOUBLINGS = 1.2, 5
 _CLEAR_GAIN = 0.99  # of the error, for a strength to be doubled or halved once more
 # A useless guide removes less than this much of the error beyond the noise, and of the noise.
-_CLEAR_HELP, _CHANCE = 0.2, 0.012
+_CLEAR_HELP, _CHANCE = 0.2, 0.02
 _WITHHELD_EVERY = 5
 _DENSE = 0.5  # projections per column
 _LEAST_BLUR = 0.5  # columns

@@ -114,7 +114,9 @@ def test_births_growth_merges_splits_and_deaths(tmp_path):
     np.save(mask := tmp_path / "mask.npy", np.ones(series[0].shape, bool))
     measured(out, split="gas", mask=mask, save_tracks=True)
     mask.unlink()
-    stored(tmp_path, series)
+    with pytest.raises(tomo4d.InputError, match=r"within .*mask\.npy, which is gone"):
+        stored(tmp_path, series)
+    stored(tmp_path, series, overwrite=True)
     assert "--mask no longer fits" in said(out) and len(table(out, "events")) == 3
     assert "tracks" in tomo4d.open(out)
 

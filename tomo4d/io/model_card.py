@@ -34,6 +34,7 @@ class Conditions(BaseModel):
     """What the volumes were like; unknown if another program made them. A model needs alike ones."""
 
     voxel_size_mm: float | None = None
+    unequal_sizes_mm: list[float] | None = None  # z, y, x
     bin: int | None = None
     projections: int | None = None
     method: MethodName | None = None

@@ -12,11 +12,16 @@ def field_entry(field: ScannedField | None) -> dict[str, Any] | None:
     """It is None if all of the volume was scanned."""
     if not field or field.is_whole:
         return None
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in vars(field).items()}
+    entry = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(field).items()}
+    if outline := entry.pop("outline"):
+        entry |= {"outline": list(map(list, outline)), "center": None, "radius": None}
+    return entry
 
 
 def _field_from(entry: dict[str, Any]) -> ScannedField:
     own: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in entry.items()}
+    if outline := own.get("outline"):
+        return ScannedField(own["shape"], slices=own["slices"], outline=tuple(map(tuple, outline)))
     return ScannedField(**own)
 
 

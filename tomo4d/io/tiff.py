@@ -1,5 +1,6 @@
 """TIFF files as stacks of grey images."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tomo4d.errors import InputError, UnfinishedError, as_input_error
 from tomo4d.io.scans.scan import check_stack
 
 SUFFIXES = (".tif", ".tiff")
+_TAGS_BYTES, _PADDING_BYTES = 4096, 16
 
 
 def is_tiff(path: Path) -> bool:
@@ -70,8 +72,23 @@ def stack_of(path: Path, file: tifffile.TiffFile) -> TiffStack:
     check_stack(path, shape, dtype)
     offset = series.dataoffset if whole and series.dtype != bool else None
     ends = np.add(last.dataoffsets, last.databytecounts)
-    if max(ends.max(), 0 if offset is None else offset + series.nbytes) > path.stat().st_size:
+    end = max(ends.max(), 0 if offset is None else offset + series.nbytes)
+    if end > path.stat().st_size or _lacks_pages(file, shape[0], end):
         raise UnfinishedError(
             f"{path} is cut off: it is still being written, or its copy did not finish."
         )
     return TiffStack((path,), shape, dtype, (1, height if offset is None else 1), offset)
+
+
+def _lacks_pages(file: tifffile.TiffFile, found: int, end: int) -> bool:
+    """Of a file that is cut off, tifffile gives the images that are left, and only logs it."""
+    size = file.filehandle.size
+    if found == 1 and size < 1.1 * end + _TAGS_BYTES:  # A slice may keep its stack's header.
+        return False
+    # Micro-Manager counts the images of a whole set of files.
+    if not file.is_micromanager and found < (file.imagej_metadata or {}).get("images", 0):
+        return True
+    file.filehandle.seek(file.pages.next_page_offset)
+    link = file.filehandle.read(file.tiff.offsetsize).ljust(file.tiff.offsetsize, b"\0")
+    # Some cameras point at where a further page would have begun.
+    return struct.unpack(file.tiff.offsetformat, link)[0] > size + _PADDING_BYTES

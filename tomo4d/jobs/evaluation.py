@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
 from tomo4d.settings.volumes import EvaluateSettings
 from tomo4d.tasks.choices import frame_index
+from tomo4d.tasks.orientation import Given, refuse_flipped
 
 log = logging.getLogger("tomo4d")
 Scores = dict[str, dict[str, Any]]
@@ -42,6 +44,9 @@ def evaluate_job(settings: EvaluateSettings) -> Scores:
     candidates = {
         name: _matched(found, truth, settings.frame) for name, found in candidates.items()
     }
+    if settings.check_truth:
+        given = Given("truth", truth[-1], partial(_known, settings.unlabelled))
+        refuse_flipped(given, [*candidates.values()][-1][-1].read, "the result")
     if settings.baseline:
         copied = _matched(open_volumes([settings.baseline]), truth[:1], None) * len(truth)
         candidates = {_BASELINE: copied, **candidates}
@@ -57,6 +62,10 @@ def evaluate_job(settings: EvaluateSettings) -> Scores:
     }
     tallies, names = _in_true_values(tallies, names, settings.match)
     return {name: _overlaps(tally, names) for name, tally in tallies.items()}
+
+
+def _known(unlabelled: int | None, true: np.ndarray) -> np.ndarray:
+    return np.where(true.any(axis=(1, 2), keepdims=True) & (true != unlabelled), true, np.nan)
 
 
 def _candidates(locations: list[str], grey: bool) -> tuple[dict[str, list[Volume]], dict[str, str]]:

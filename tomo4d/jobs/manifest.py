@@ -87,6 +87,10 @@ def misfit(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> Replace
     failed = stored.get("growing") and not stored["complete"]
     if others := identity.not_among(before[: 1 if failed else None], now):
         path = others[0]["path"]
+        if not identity.not_among(now, before):
+            return AnotherScanError(
+                f"{out} also holds time points from {path}, which would be lost. {_REMEDY}"
+            )
         which = "that was saved as" if path in {entry["path"] for entry in now} else "from"
         return AnotherScanError(
             f"{out} holds the results of another scan, {which} {path}. {_REMEDY}"

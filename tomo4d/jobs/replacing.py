@@ -134,6 +134,12 @@ def _refuse_to_lose(out: Path, stored: dict[str, Any], wanted: dict[str, Any]) -
         moved = now and source["fingerprint"] in (None, now["fingerprint"])
         if not moved and not (name == "labels" and _uses_own_model(out, wanted)):
             lost += identity.gone(source)
+    mask = stored.get("measured", {}).get("options", {}).get("mask")
+    if mask and wanted["job"] != "reconstruct" and identity.gone({"paths": [mask.split("::")[0]]}):
+        raise ReplacementError(
+            f"The tables in {out} were measured within {mask}, which is gone. Restore it, or run"
+            " `tomo4d measure` with its new place as --mask, or add --overwrite to do without it."
+        )
     if lost:
         raise ReplacementError(
             f"The results in {out} were made from {lost[0]}, which is gone or holds something else"
@@ -157,6 +163,8 @@ def _changes(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     ignored = {"out", *ComputeSettings.model_fields, *checks}
     if len(wanted.get("frames", [])) > len(stored.get("frames", [])):
         ignored |= {"frames", "scans", "volumes"}
+    if now.get("upsample") == stored.get("upsample", 0):  # A model states what was automatic.
+        ignored.add("upsample")
     if wanted.get("growing"):
         ignored.add("scans")
     if "sources" not in stored or stored["versions"]["tomo4d"] != wanted["versions"]["tomo4d"]:

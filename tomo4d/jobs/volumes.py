@@ -43,6 +43,7 @@ SEGMENT: Stages = {
 REFINE: Stages = {
     **_FIELD,
     "classes": importing.find_classes,
+    "check": importing.check_confidence,
     "import": importing.copy_labels,
     **_IN_TIME,
 }

@@ -24,10 +24,13 @@ class ScannedField:
     radius: float = math.inf
     wide_sample: bool | None = None  # Whether the sample reaches beyond it, if that is known.
     slices: tuple[int, ...] | None = None  # the start and stop of those that had beam, unless all
+    outline: tuple[tuple[int, ...], ...] | None = None  # `spans`, of a field that is no circle
 
     @property
     def spans(self) -> np.ndarray:
         """The start and stop of each row's scanned columns."""
+        if self.outline:
+            return np.array(self.outline)
         rows, columns = (np.arange(n) - at for n, at in zip(self.shape, self.center, strict=True))
         reach = np.sqrt(np.maximum(self.radius**2 - rows**2, 0))
         return np.searchsorted(columns, reach[:, None] * [-1, 1])
@@ -84,8 +87,11 @@ class ScannedField:
         """As it lies in a box (z, y, x) of the volume."""
         z, *sides = box
         ends = tuple(np.clip(self.slices or (0, z.stop), z.start, z.stop).tolist())
+        rows, columns = sides
+        spans = self.spans[rows].clip(columns.start, columns.stop) - columns.start
         return replace(
             self,
+            outline=self.outline and tuple(map(tuple, spans.tolist())),
             shape=tuple(side.stop - side.start for side in sides),
             center=tuple(at - side.start for at, side in zip(self.center, sides, strict=True)),
             slices=None if ends == (z.start, z.stop) else tuple(end - z.start for end in ends),
@@ -159,6 +165,13 @@ def masked_field(slices: np.ndarray, labelled: bool) -> ScannedField | None:
         if masked:
             return field
     return None
+
+
+def finite_spans(slices: np.ndarray) -> np.ndarray:
+    """(slice, row, 2): the start and stop of each row's finite values, or zeros if it has none."""
+    finite = np.isfinite(slices)
+    ends = [finite.argmax(axis=2), slices.shape[2] - finite[..., ::-1].argmax(axis=2)]
+    return np.stack(ends, axis=2) * finite.any(axis=2, keepdims=True)
 
 
 def _enclosing_circle(kept: np.ndarray) -> tuple[tuple[float, float], float] | None:

@@ -75,3 +75,5 @@ class MeasureOptions(Settings):
 class MeasureSettings(ComputeSettings, MeasureOptions, ResultSettings):
     metavars: ClassVar = MeasureOptions.metavars
     arguments: ClassVar = ResultSettings.arguments
+
+    check_mask: bool = Field(True, description="Refuse a --mask that seems flipped or transposed.")

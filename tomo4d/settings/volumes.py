@@ -60,6 +60,9 @@ class RefineSettings(ComputeSettings, RefinementSettings, VolumeSettings):
             " voxel's neighbours that agree with it."
         ),
     )
+    check_confidence: bool = Field(
+        True, description="Refuse a --confidence that seems flipped or transposed."
+    )
     class_names: Names = Field([], description="A,B,... in order of rising label value.")
     model: Location | None = Field(
         None, description="The model that made the labels. hmm-t and hmm-tc need it."
@@ -71,6 +74,7 @@ class EvaluateSettings(Settings):
         min_length=1, description="An OUT folder, or labels or volumes in the order of time."
     )
     truth: Location = Field(description="True labels, or true volumes if they hold floats.")
+    check_truth: bool = Field(True, description="Refuse a truth that seems flipped or transposed.")
     baseline: Location | None = Field(
         None,
         description=(

@@ -22,6 +22,7 @@ from tomo4d.tasks import train as training
 from tomo4d.tasks.blocks import Block, Done
 from tomo4d.tasks.label_check import check_labels
 from tomo4d.tasks.labelling import Labelled, named_classes
+from tomo4d.tasks.orientation import Given, refuse_flipped
 
 VERSION = 1
 
@@ -39,7 +40,9 @@ def _grey(volume: Volume, z: slice) -> np.ndarray:
 
 def conditions(manifest: dict[str, Any]) -> Conditions:
     size = manifest["grid"]["voxel_size_um"]
-    return Conditions(voxel_size_mm=size and size / 1000)
+    sizes = [side / 1000 for side in manifest["grid"].get("voxel_sizes_um", [])]
+    unequal = sizes if len(set(sizes)) > 1 else None
+    return Conditions(voxel_size_mm=size and size / 1000, unequal_sizes_mm=unequal)
 
 
 def _painted(run: VolumeRun) -> Volume:
@@ -48,11 +51,29 @@ def _painted(run: VolumeRun) -> Volume:
 
 
 def check(run: VolumeRun) -> None:
-    """Whichever of labels and a model were given."""
+    """The volumes' files, and whichever of labels and a model were given."""
+    arrays = {volume.find_hole: volume for volume in (*run.given, *run.beside)}.values()
+    blocks = [
+        Block(f"chunks-{index}", volume.key, partial(_refuse_hole, volume))
+        for index, volume in enumerate(arrays)
+        if volume.find_hole
+    ]
+    if blocks:
+        run.runner.run("check", blocks)
     check_labels(run, {v.key: partial(_grey, v) for v in (_painted(run), *run.beside)})
     ends = {t: run.given[t] for t in (0, len(run.given) - 1)}
     readers = {t: (volume.key, partial(_grey, volume)) for t, volume in ends.items()}
     segment.check_model(run, readers, run.given[0].shape[0])
+
+
+def _refuse_hole(volume: Volume) -> Done:
+    if box := volume.find_hole and volume.find_hole():
+        where = ", ".join(f"{side.start}:{side.stop}" for side in box)
+        raise InputError(
+            f"{volume.path} has no values at [{where}], in the midst of its data. That chunk was"
+            " lost or never written. Copy or save the volume again."
+        )
+    return Done({}, [])
 
 
 def train(run: VolumeRun) -> None:
@@ -96,17 +117,48 @@ def _memory(image: Image) -> int:
 
 
 def copy_volumes(run: VolumeRun) -> None:
-    image = _create_image(run, "float32")
+    image, field = _create_image(run, "float32"), scanned_field(run.manifest)
     blocks = [
-        Block(f"{t}-{index}", run.volumes.keys[t], partial(_copy_slab, volume, image, t, index))
+        Block(
+            f"{t}-{index}",
+            digest(run.volumes.keys[t], field),
+            partial(_copy_slab, volume, image, field, t, index),
+        )
         for t, volume in enumerate(run.given)
         for index in range(len(image.slabs))
     ]
-    run.runner.run("import", blocks, _memory(image))
+    results = run.runner.run("import", blocks, _memory(image))
+    filled = np.reshape([result["filled"] for result in results], (len(run.given), -1)).max(axis=1)
+    if filled.min() == 0 and filled.max() > 0.5:  # Drawn volumes may start out empty.
+        t = int(filled.argmin())
+        raise InputError(
+            f"Time point {run.manifest['frames'][t]}, in {run.given[t].path}, is blank, as if it"
+            " had never been written. Save it again, or leave it out."
+        )
 
 
-def _copy_slab(volume: Volume, image: Image, t: int, index: int) -> Done:
-    return Done({}, image.write(t, index, _grey(volume, image.slabs[index])))
+def _copy_slab(volume: Volume, image: Image, field: ScannedField, t: int, index: int) -> Done:
+    slab = image.slabs[index]
+    values = volume.read(slab).astype(np.float32)
+    if not np.isfinite(values).all():
+        scanned.refuse_gaps(volume, field, values, range(volume.shape[0])[slab])
+        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    filled = np.count_nonzero(values) / values.size
+    return Done({"filled": float(filled)}, image.write(t, index, values))
+
+
+def check_confidence(run: VolumeRun) -> None:
+    """Labels are least sure at their boundaries."""
+    if run.beside and run.settings.check_confidence:
+        labels, sure = run.given[0], run.beside[0]
+        work = partial(_check_confidence, labels, sure)
+        run.runner.run("check", [Block("confidence", digest(labels.key, sure.key), work)])
+
+
+def _check_confidence(labels: Volume, sure: Volume) -> Done:
+    given = Given("confidence", sure, lambda values: values < np.nanmean(values))
+    refuse_flipped(given, lambda z: agreement(labels.read(z)), "the labels")
+    return Done({}, [])
 
 
 def find_classes(run: VolumeRun) -> None:

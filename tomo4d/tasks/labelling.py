@@ -11,6 +11,7 @@ from tomo4d.errors import InputError
 from tomo4d.io.labels import Labels, open_labels
 from tomo4d.io.model_card import Conditions, LabelClass, ModelCard, model_folder, read_card
 from tomo4d.io.store import Image
+from tomo4d.io.volume_files.calibration import as_text
 from tomo4d.io.workspace import Workspace
 from tomo4d.kernels.methods import SMOOTHING_METHODS
 from tomo4d.report.colours import class_colour
@@ -163,12 +164,16 @@ def _gain_for(card: ModelCard, now: Conditions) -> float:
     """Values are per millimetre or per pixel; only that difference can be made up for."""
     then = card.trained_on
     theirs, ours = then.voxel_size_mm, now.voxel_size_mm
-    if theirs and ours and abs(ours / theirs - 1) > 0.05:
-        raise InputError(
-            f"The model was trained on a pixel size of {1000 * theirs:.4g} µm, but these voxels are"
-            f" {1000 * ours:.4g} µm. Match it with --bin or --pixel-size, or train a new model with"
-            " --labels."
+    if theirs and ours:
+        before, after = (
+            1000 * np.ravel(c.unequal_sizes_mm or [c.voxel_size_mm or 0]) for c in (then, now)
         )
+        if abs(after / before - 1).max() > 0.05:
+            raise InputError(
+                f"The model was trained on a pixel size of {as_text(before.tolist())} µm, but these"
+                f" voxels are {as_text(after.tolist())} µm. Match it with --bin or --pixel-size, or"
+                " train a new model with --labels."
+            )
     if not (then.bin and now.bin and then.projections and now.projections):
         return 1.0  # Another program made the volumes, in a unit of its own.
     if not (theirs and ours) and then.bin != now.bin:

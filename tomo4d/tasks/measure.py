@@ -15,10 +15,11 @@ from tomo4d.io.scanned import field_entry, scanned_field
 from tomo4d.io.tables import SPREADSHEET_ROWS, TABLES, Columns, write_columns
 from tomo4d.kernels.objects.spacing import spacing_of
 from tomo4d.kernels.objects.tracking import Tracks
-from tomo4d.settings.measure import MeasureOptions
+from tomo4d.settings.measure import MeasureOptions, MeasureSettings
 from tomo4d.tasks import objects, sample
 from tomo4d.tasks.blocks import Block
 from tomo4d.tasks.choices import class_index
+from tomo4d.tasks.orientation import Given, refuse_flipped
 from tomo4d.tasks.run import Work
 from tomo4d.tasks.tabulating import Tabulator
 
@@ -61,8 +62,12 @@ def measure(work: Work) -> None:
 
 def _plan(work: Work) -> _Plan:
     """From the command's options, or else those of the last `measure` that still fit."""
-    if isinstance(work.settings, MeasureOptions):
-        return _planned(work, work.settings.model_dump(include=set(MeasureOptions.model_fields)))
+    if isinstance(work.settings, MeasureSettings):
+        plan = _planned(work, work.settings.model_dump(include=set(MeasureOptions.model_fields)))
+        if (mask := plan.series[0].mask) and work.settings.check_mask:
+            given = Given("mask", mask, lambda v: np.nan_to_num(v) != 0, is_arbitrary=True)
+            refuse_flipped(given, partial(work.labels().read, 0), "the labels")
+        return plan
     earlier = work.earlier.get("measured", {}).get("options", {})
     with suppress(InputError):
         return _planned(work, earlier)

@@ -108,6 +108,8 @@ def _try_model(model: _Model, field: ScannedField, depth: int, read: ReadSlices)
     """
     _segmenter(model, "cpu")
     slices = np.concatenate([read(z) for z in telling_rows(field.scanned_slices(depth))])
+    if not slices.any():
+        return Done({"levels": [0.0]}, [])
     levels = [sample_level(slices)]
     if field.has_corners and field.wide_sample is not False:
         levels += [sample_level(field.continued(slices)), float(np.median(slices[:, field.mask]))]

@@ -13,6 +13,7 @@ from tomo4d.errors import InputError
 from tomo4d.io import hdf5
 from tomo4d.io.hdf5 import text
 from tomo4d.io.volume_files.axes import Axis, element_sizes, merged, tagged, with_coordinates
+from tomo4d.io.volume_files.chunks import first_hole
 from tomo4d.io.volume_files.volume import Array, Index
 
 
@@ -32,7 +33,20 @@ def open_array(path: Path, name: str) -> Array:
         )
         files, read = [path, *hdf5.backing(dataset)[0]], partial(_read, path, name)
         sizes = element_sizes(group.attrs) | element_sizes(dataset.attrs)
-        return Array(path, dataset.shape, dataset.dtype, axes, read, files, name, sizes)
+        hole = partial(_find_hole, path, name)
+        return Array(path, dataset.shape, dataset.dtype, axes, read, files, name, sizes, hole)
+
+
+def _find_hole(path: Path, name: str) -> Index | None:
+    with hdf5.open_hdf5(path) as file:
+        dataset, stored = file[name], set[tuple[int, ...]]()
+        chunks = dataset.chunks
+        if not chunks or dataset.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED:
+            return None
+        dataset.id.chunk_iter(lambda c: stored.add(tuple(np.array(c.chunk_offset) // chunks)))
+        return first_hole(
+            dataset, chunks, dataset.fillvalue, stored.__contains__, stores_blanks=True
+        )
 
 
 def _read(path: Path, name: str, index: Index) -> np.ndarray:

@@ -28,6 +28,8 @@ class Volume:
     slices: Callable[[slice], np.ndarray]
     spacings: Mapping[Spacing, Path] = field(default_factory=dict)  # each with a file that says so
     time: Axis = field(default_factory=Axis)  # with this time point's position alone
+    # Where in the file's array grey values are missing. In labels, absent chunks are usual.
+    find_hole: Callable[[], Index | None] | None = None
 
     def read(self, z: slice) -> np.ndarray:
         with as_input_error(f"{self.path} cannot be read"):
@@ -51,6 +53,7 @@ class Array:
     files: Sequence[Path]
     name: str = ""
     calibration: Mapping[str, Axis] = field(default_factory=dict)  # by role, where `axes` have none
+    find_hole: Callable[[], Index | None] | None = None
 
     def time_points(self) -> list[Volume]:
         found = roles(self.path, self.shape, self.axes)
@@ -65,7 +68,7 @@ class Array:
             Volume(
                 self.path, shape, dtype, self.files, f"{self.name} {found} {t}",
                 partial(_slices, self.read, found, t), spacings,
-                replace(time, positions=time.positions[t : t + 1]),
+                replace(time, positions=time.positions[t : t + 1]), self.find_hole,
             )
             for t in range(sides.get("t", 1))
         ]  # fmt: skip

@@ -19,6 +19,7 @@ from tomo4d.io.volume_files.axes import (
     tagged,
     with_coordinates,
 )
+from tomo4d.io.volume_files.chunks import first_hole
 from tomo4d.io.volume_files.volume import Array, Index
 
 
@@ -54,7 +55,16 @@ def open_array(path: Path) -> Array:
     found = Array(path, array.shape, array.dtype, axes, array.__getitem__, _files(place))
     if "scale_factor" in attributes:
         found = replace(found, dtype=np.dtype("f4"), read=partial(_unpacked, array))
-    return replace(found, calibration=element_sizes(attributes))
+    hole = partial(_find_hole, place, array)
+    return replace(found, calibration=element_sizes(attributes), find_hole=hole)
+
+
+def _find_hole(place: Path, array: Any) -> Index | None:
+    def is_stored(at: tuple[int, ...]) -> bool:
+        return (place / array.metadata.encode_chunk_key(at)).is_file()
+
+    chunks, fill = array.shards or array.chunks, array.fill_value or 0
+    return first_hole(array, chunks, fill, is_stored, stores_blanks=False)
 
 
 def _files(place: Path) -> list[Path]:

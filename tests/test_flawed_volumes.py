@@ -10,10 +10,11 @@ from scipy import ndimage
 import tomo4d
 from tests.scans import manifest
 from tomo4d.io.model_card import Conditions, ModelCard, TrainedOn
-from tomo4d.io.scanned import scanned_field
+from tomo4d.io.scanned import field_entry, scanned_field
 from tomo4d.io.volumes import open_volumes
 from tomo4d.jobs.results import measure_job
 from tomo4d.jobs.volumes import refine_job, segment_job
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.measure import MeasureSettings
 from tomo4d.settings.volumes import RefineSettings, SegmentSettings
 from tomo4d.tasks.importing import conditions
@@ -150,3 +151,20 @@ def test_a_model_needs_the_same_voxels_along_every_axis():
     for other in of(1.5, 1, 1), Conditions(voxel_size_mm=0.001):
         with pytest.raises(tomo4d.InputError, match="pixel size of 3 × 1 × 1 µm"):
             _gain_for(card, other)
+
+
+def test_unscanned_slices_are_not_scored_as_mistakes(tmp_path):
+    def with_unlit_slices(name, stage):
+        if name == "field":
+            stage.args[0].manifest["field"] = field_entry(
+                ScannedField((40, 40), (0, 0), 99, slices=(2, 11))
+            )
+        elif name not in ("measure", "mesh", "report"):
+            stage()
+
+    labels = saved(tmp_path / "labels.npy", LABELS)
+    settings = RefineSettings.checked(
+        {"volumes": labels, "out": tmp_path / "out", "refine": "none"}
+    )
+    scores = tomo4d.evaluate(refine_job(settings, with_unlit_slices), labels)
+    assert [row["wrong_voxels"] for row in scores.values()] == [0, 0]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.base import box
 
@@ -32,12 +30,12 @@ def scanned_field(manifest: dict[str, Any]) -> ScannedField:
     return _field_from(manifest["field"] or {"shape": shape})
 
 
-def unlabelled_corners(manifest: dict[str, Any]) -> np.ndarray:
-    """The pixels of a slice at which the label images hold no class."""
+def labelled_field(manifest: dict[str, Any]) -> ScannedField | None:
+    """Where the label images hold a class, unless that is everywhere."""
     label = manifest.get("corner_label")
     if label is None or label in (item["value"] for item in manifest["classes"]):
-        return np.zeros((1, 1), bool)
-    return ~scanned_field(manifest).mask
+        return None
+    return scanned_field(manifest)
 
 
 def passed_on(source: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def _lacks_pages(file: tifffile.TiffFile, found: int, end: int) -> bool:
     # Micro-Manager counts the images of a whole set of files.
     if not file.is_micromanager and found < (file.imagej_metadata or {}).get("images", 0):
         return True
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(file.pages.next_page_offset or size)
     link = file.filehandle.read(file.tiff.offsetsize).ljust(file.tiff.offsetsize, b"\0")
     # Some cameras point at where a further page would have begun.
     return struct.unpack(file.tiff.offsetformat, link)[0] > size + _PADDING_BYTES

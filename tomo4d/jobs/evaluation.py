@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from tomo4d.errors import InputError
 from tomo4d.io.labels import count_labels
 from tomo4d.io.result import label_images
-from tomo4d.io.scanned import unlabelled_corners
+from tomo4d.io.scanned import labelled_field
 from tomo4d.io.store import attributes_of
 from tomo4d.io.volumes import Volume, open_volumes
 from tomo4d.io.workspace import Workspace
@@ -21,6 +21,7 @@ from tomo4d.jobs.stages import Location
 from tomo4d.jobs.volume_manifest import source_run, timing_of
 from tomo4d.kernels.arrays import batches
 from tomo4d.kernels.metrics import class_iou, confusion, wrong_voxels
+from tomo4d.kernels.scanned import ScannedField
 from tomo4d.settings.volumes import EvaluateSettings
 from tomo4d.tasks.choices import frame_index
 from tomo4d.tasks.orientation import Given, refuse_flipped
@@ -55,9 +56,9 @@ def evaluate_job(settings: EvaluateSettings) -> Scores:
             name: _errors(found, truth, candidates.get(_BASELINE))
             for name, found in candidates.items()
         }
-    corners = unlabelled_corners(source_run([*candidates.values()][-1]))
+    field = labelled_field(source_run([*candidates.values()][-1]))
     tallies = {
-        name: _tally(found, truth, candidates.get(_BASELINE), settings.unlabelled, corners)
+        name: _tally(found, truth, candidates.get(_BASELINE), settings.unlabelled, field)
         for name, found in candidates.items()
     }
     tallies, names = _in_true_values(tallies, names, settings.match)
@@ -106,21 +107,21 @@ def _read(volume: Volume, z: slice) -> np.ndarray:
 
 def _slabs(
     found: list[Volume], truth: list[Volume], baseline: list[Volume] | None
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The found and true values, and where the truth is not the baseline."""
+) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
+    """The slices, their found and true values, and where the truth is not the baseline."""
     depth, height, width = truth[0].shape
     for t, volume in enumerate(truth):
         for z in batches(depth, max(_READ_VOXELS // (height * width), 1)):
             true = _read(volume, z)
             changed = true != _read(baseline[t], z) if baseline else np.zeros(true.shape, bool)
-            yield _read(found[t], z), true, changed
+            yield range(depth)[z], _read(found[t], z), true, changed
 
 
 def _errors(
     found: list[Volume], truth: list[Volume], baseline: list[Volume] | None
 ) -> dict[str, Any]:
     peak, squares, counts = 0.0, np.zeros(2), np.zeros(2)
-    for values, true, changed in _slabs(found, truth, baseline):
+    for _, values, true, changed in _slabs(found, truth, baseline):
         error = np.square(values - true, dtype=float)
         peak = max(peak, float(true.max()))
         squares += error.sum(), error[changed].sum()
@@ -154,12 +155,12 @@ def _tally(
     truth: list[Volume],
     baseline: list[Volume] | None,
     ignored: int | None,
-    corners: np.ndarray,
+    field: ScannedField | None,
 ) -> _Tally:
     pairs, moved, slices = Counter[tuple[int, int]](), Counter[tuple[int, int]](), 0
-    for labels, true, changed in _slabs(found, truth, baseline):
+    for z, labels, true, changed in _slabs(found, truth, baseline):
         painted = true.any(axis=(1, 2), keepdims=True)
-        known = painted & (true != ignored) & ~corners
+        known = painted & (true != ignored) & (field.mask_in(z) if field else True)
         labels, true, changed = labels[known], true[known], changed[known]
         if not true.size:
             continue

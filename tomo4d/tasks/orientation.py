@@ -46,7 +46,7 @@ def _coarse(read: ReadSlices, shape: tuple[int, ...]) -> np.ndarray:
 
 def _explained(given: np.ndarray, own: np.ndarray, how: Arrangement) -> float:
     """The share of the entropy of `given` that `own` explains: Theil's uncertainty coefficient."""
-    given = np.flip(given.transpose(how.axes), np.flatnonzero(how.reversed).tolist())
+    given = np.flip(given.transpose(how.axes), tuple(np.flatnonzero(how.reversed).tolist()))
     known = (given >= 0) & (own >= 0)
     given, own = given[known], own[known]
     if len(given) < _FEWEST_VOXELS or not np.ptp(given):

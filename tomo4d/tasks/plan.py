@@ -11,6 +11,7 @@ import numpy as np
 from tomo4d.errors import InputError
 from tomo4d.io.scans.opening import open_scans
 from tomo4d.io.scans.scan import MAX_SIDE, Scan
+from tomo4d.io.scans.translations import check_reference_position
 from tomo4d.kernels import time_points
 from tomo4d.kernels.angles import missing_wedge
 from tomo4d.kernels.corrections.paganin import blur_length_px
@@ -131,6 +132,8 @@ def _plan(settings: ReconstructSettings, others: list[str], checks: Checks) -> P
                 f"{scan.path} and {first.path} give different pixel sizes. If one is wrong, set"
                 " --pixel-size."
             )
+    for scan in references.scans if references and not settings.ignore_translations else []:
+        check_reference_position(scan, series.scans)
     plan = Plan(series, references, _grid(series, references, settings))
     for scan in plan.scans:
         phase_length_px(scan, plan.grid, settings)

@@ -15,6 +15,7 @@ from tomo4d.kernels.corrections.slits import without_slits
 from tomo4d.settings.tomography import ScanSettings
 
 __all__ = ["angle_range", "open_scans"]
+_FEWEST_COUNTS = 20  # of an open beam; smaller values may as well be line integrals
 
 
 def open_scans(
@@ -196,6 +197,11 @@ def _decide_values(scan: Scan, given: str | None) -> None:
         bright, dim = max(sides) - middle, middle - min(sides)
         near_zero = abs(min(sides)) < 0.03 * high
         lit = bright > 0 and low > -0.05 * high
+        if high < _FEWEST_COUNTS and not 0.9 < max(sides) < 1.1:
+            # The wall of a tube is highest at the sides in line integrals, but not level like air.
+            side = sample if sides[0] > sides[1] else sample[..., ::-1]
+            profile = np.median(side[..., : max(width, 3)], axis=(0, 1))
+            lit &= np.ptp(profile) < 0.1 * max(sides)
         if lit and (dim <= 0 or (not near_zero and max(sides) > 0.9 * high)):
             given = "transmission" if 0.9 < max(sides) < 1.1 else "counts"
         elif dim > 0 and scan.projections.dtype.kind == "f" and (bright <= 0 or near_zero):

@@ -212,9 +212,10 @@ def positive(values: np.ndarray | None) -> np.ndarray | None:
 def beam_readings(values: np.ndarray) -> np.ndarray | None:
     """A monitor's log, unless it is a placeholder or counts the images. The beam may be lost at times."""
     counts_images = len(values) > 4 and (np.diff(values) == 1).all()
-    if not len(values) or counts_images or not np.isfinite(values).all():
+    read = np.flatnonzero(np.isfinite(values))
+    if not len(values) or counts_images or np.sum(values[read] > 0) < 0.8 * len(values):
         return None
-    return np.maximum(values, 0.0) if np.mean(values > 0) >= 0.8 else None
+    return np.maximum(np.interp(range(len(values)), read, values[read]), 0.0)
 
 
 @dataclass(frozen=True)

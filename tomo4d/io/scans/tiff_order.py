@@ -9,6 +9,7 @@ import numpy as np
 from tomo4d.errors import InputError
 
 _NUMBER = re.compile(r"(?i)((?:(?<![a-z\d])[-+])?\d+)(?:[.,](\d+)|p(\d+)(?=_?deg))?")
+_SPLIT_NUMBER = re.compile(r"(?i)(?<!\d)(?=((?:(?<![a-z\d])-)?\d+)[_p](\d+))")
 _DENSE = 0.6  # of a counter's steps are its smallest; the others pass over missing images
 
 
@@ -58,6 +59,22 @@ def fields(files: list[Path]) -> list[Field]:
     return varying
 
 
+def _without_points(files: list[Path], varying: list[Field]) -> list[Field]:
+    """Angles as they are written where a name may hold no point: 12_25, 12p25 or 012250."""
+    found = [
+        Field(field.values / 10**decimals, decimals, True)
+        for field in varying
+        for decimals in (1, 2, 3, 4)
+        if not field.decimals and not field.counts
+    ]
+    pairs = [_SPLIT_NUMBER.findall(file.stem) for file in files]
+    for column in zip(*pairs, strict=True) if len(set(map(len, pairs))) == 1 else ():
+        values = np.array([f"{whole}.{part}" for whole, part in column], float)
+        if np.ptp(values) > 0:
+            found.append(Field(values, max(len(part) for _, part in column), True))
+    return found
+
+
 def arrange(files: list[Path], listed: np.ndarray | None, is_range: bool) -> list[Ordered]:
     """One scan, or one for each time point. `listed` holds the degrees that the user or a log gave."""
     varying = fields(files)
@@ -69,7 +86,10 @@ def arrange(files: list[Path], listed: np.ndarray | None, is_range: bool) -> lis
         raise InputError(f"{first} and {second.name} have the same number. Remove one.")
     if len(varying) == 1 and counters and np.diff(np.sort(counters[0].values)).min() == 1:
         return [_by(files, counters[0])]
-    if listed is not None and (paired := _paired(files, varying, counters, listed)):
+    if listed is not None and (
+        paired := _paired(files, varying, counters, listed)
+        or _paired(files, _without_points(files, varying), counters, listed)
+    ):
         return [paired]
     if len({np.argsort(field.values).tobytes() for field in counters}) > 1:
         raise InputError(

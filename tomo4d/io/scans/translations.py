@@ -20,14 +20,40 @@ def check_translations(scans: list[Scan]) -> None:
             places, rise = _by_half_turns(scan, motor)
             if motor.vertical and rise > _HELICAL * pixel:
                 raise _helical(scan, f"{rise:.3g} mm of {motor.name}")
-            side = scan.projections.shape[0 if motor.vertical else 1]
-            limit = min(max(_OTHER_PART * side, 2.5), 0.9 * side) * pixel
+            name = _short_name(motor)
             for place in places:
-                name = motor.name.rpartition("/")[2]
                 earlier, was = before.get(name, (scan, place))
-                if abs(place - was) > limit:
+                if abs(place - was) > _furthest_move(scan, motor):
                     raise _other_part(earlier, scan, motor, abs(place - was))
                 before[name] = scan, place
+
+
+def check_reference_position(reference: Scan, scans: list[Scan]) -> None:
+    """It must have been taken near one of the series' positions."""
+    for motor in reference.translations:
+        theirs = [
+            m.mm for s in scans for m in s.translations if _short_name(m) == _short_name(motor)
+        ]
+        if not theirs:
+            continue
+        away = np.nanmin(abs(np.concatenate(theirs) - np.nanmedian(motor.mm)))
+        if away > _furthest_move(reference, motor):
+            raise InputError(
+                f"{motor.name} differs by {away:.3g} mm between the reference {reference.path} and"
+                f" {scans[0].path}, so they show different parts of the sample. Give a reference"
+                f" from the same position.{_remedy(reference)}"
+            )
+
+
+def _short_name(motor: Translation) -> str:
+    return motor.name.rpartition("/")[2]
+
+
+def _furthest_move(scan: Scan, motor: Translation) -> float:
+    """In millimetres, for the same part of the sample to stay in view."""
+    side = scan.projections.shape[0 if motor.vertical else 1]
+    pixels = min(max(_OTHER_PART * side, 2.5), 0.9 * side)
+    return pixels * (scan.pixel_size_mm or _ASSUMED_PIXEL_MM)
 
 
 def _by_half_turns(scan: Scan, motor: Translation) -> tuple[list[float], float]:

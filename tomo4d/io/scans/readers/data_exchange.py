@@ -1,17 +1,19 @@
 """Data Exchange, as the APS, ALS beamline 8.3.2 and TOMCAT write it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from tomo4d.errors import InputError
 from tomo4d.io.hdf5 import is_hdf5, open_hdf5, require, text
 from tomo4d.io.scans import exchange_header as header
 from tomo4d.io.scans import hdf5_parts as parts
 from tomo4d.io.scans.hdf5_parts import DARK, FLAT, PROJECTION
 from tomo4d.io.scans.hdf5_stacks import time_points
 from tomo4d.io.scans.roles import role_of
-from tomo4d.io.scans.scan import MAX_IMAGES, ROLES, Images, Scan
+from tomo4d.io.scans.scan import MAX_IMAGES, ROLES, Images, References, Role, Scan
 from tomo4d.settings.tomography import ScanSettings
 
 RANK = 1
@@ -51,7 +53,7 @@ def _scan(
         scan = Scan(path, _FORMAT, data)
         scan.angles, scan.unit_guess = parts.angles(rotation if data else None, logs, settings)
         for role, references in named.items():
-            scan.adopt(role, references)
+            scan.adopt(role, references or _in_other_groups(exchange, role, data))
     sizes = [len(scan.projections), len(scan.flats), len(scan.darks)]
     ordered = keys is not None and [np.sum(keys == k) for k in (PROJECTION, FLAT, DARK)] == sizes
     if keys is not None and ordered:
@@ -66,6 +68,19 @@ def _scan(
     header.apply(scan, file, logs, keys, ordered)
     scan.times = _times(file, logs, keys if ordered else keys[: sizes[0]])
     return scan
+
+
+def _in_other_groups(exchange: h5py.Group, role: Role, data: Images) -> References:
+    """Such as `exchange_1`. Only whole numbers are sure to be counts that still need them."""
+    file = exchange.file
+    for group in map(file.get, file) if data and data.dtype.kind != "f" else ():
+        if isinstance(group, h5py.Group) and group != exchange:
+            # A link there that leads nowhere is no part of this scan.
+            with suppress(InputError):
+                found = parts.named_references(group, role)
+                if found.images and found.images.shape == data.shape:
+                    return found
+    return References()
 
 
 def _keys(file: h5py.File, logs: parts.Logs) -> np.ndarray | None:

@@ -11,6 +11,7 @@ from tests.scans import (
     DATA,
     DEGREES,
     FLAT,
+    add,
     counts,
     error,
     inner_mean,
@@ -289,3 +290,32 @@ def test_saturated_flats_are_left_out_or_refused(tmp_path, clean):
     dome = recorded(70_000 * (1 - 0.3 * np.linspace(-1, 1, 128) ** 2)) + level(0, counts())
     with pytest.raises(tomo4d.InputError, match=r"flats .* are saturated"):
         rebuilt(write_exchange(tmp_path / "b.h5", flats=dome))
+
+
+def test_the_wall_of_a_tube_at_the_edge_is_no_slit(tmp_path):
+    tube = [Ellipse(0, 0, 66, 66, 0.08), Ellipse(0, 0, 62, 62, -0.08), *discs(128, 0.8)]
+    images = counts(shapes=tube, center=66.0, seed=0)
+    (scan,) = open_scans([str(write_nxtomo(tmp_path / "s.nxs", images))], ScanSettings())
+    assert calibrate(scan, tmp_path).result["lit"] == [[0, 3], [0, 128]]
+
+
+def test_line_integrals_of_a_tube_are_not_taken_for_counts(tmp_path):
+    tube = [Ellipse(0, 0, 68, 68, 0.03), Ellipse(0, 0, 57, 57, -0.03), *discs(128, 0.8)]
+    np.save(tmp_path / "s.npy", np.repeat(integrals(tube, center=67)[:, None], 3, axis=1))
+    with pytest.raises(tomo4d.InputError, match="--values"):
+        open_scans([str(tmp_path / "s.npy")], ScanSettings(angles="0:179"))
+
+
+def test_a_ceiling_shows_without_noise_where_the_flats_are_uneven(tmp_path):
+    beam = 45_000 * np.linspace(0.95, 1.05, 128) * np.ones((2, 3, 1))
+    images = recorded(np.minimum(1.3 * beam[0] * light(), 50_000))
+    scan = write_exchange(tmp_path / "s.h5", images, DEGREES, recorded(beam))
+    with pytest.raises(tomo4d.InputError, match="saturated"):
+        rebuilt(scan)
+
+
+def test_a_monitor_that_missed_a_reading_is_still_used(tmp_path):
+    current = np.pad(200 * REFILLED, (6, 0), mode="edge")
+    logged = np.where(np.arange(186) == 40, np.nan, current)
+    scan = add(write_nxtomo(tmp_path / "s.nxs"), entry__control__data=logged)
+    assert open_scans([str(scan)], ScanSettings())[0].monitor == pytest.approx(current[6:])

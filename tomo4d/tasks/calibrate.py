@@ -15,7 +15,7 @@ from tomo4d.kernels.corrections.flat_field import flat_mixture, interpolate_over
 from tomo4d.kernels.corrections.slits import Lit, lit_in_flat, lit_in_projections
 from tomo4d.tasks.blocks import Done
 
-VERSION = 2
+VERSION = 3
 MOST_IMAGES = 100  # of one group; more would lower the noise by little
 _SAMPLED_VIEWS = 7
 _BEAM_OFF = 0.25  # of the brightest group
@@ -244,7 +244,8 @@ def _ceiling(scan: Scan, views: np.ndarray, flat: np.ndarray | None) -> float:
         return saturation.find_ceiling(views, noisy=False)
     # A ceiling holds for both, so it is sought where the counts are higher.
     brighter = max(views, flat, key=lambda images: np.fmax.reduce(images, axis=None))
-    return saturation.find_ceiling(brighter, saturation.is_noisy(flat[0]))
+    uneven = saturation.is_noisy(flat[0]) or saturation.is_level_where_flat_is_not(views, flat[0])
+    return saturation.find_ceiling(brighter, uneven)
 
 
 def _flats_with_beam(

@@ -29,6 +29,12 @@ def is_noisy(flat: np.ndarray) -> bool:
     return bool(np.median(abs(np.diff(row, 2))) > 2)
 
 
+def is_level_where_flat_is_not(views: np.ndarray, flat: np.ndarray) -> bool:
+    """Whether the pixels that share the highest count of some `views` differ in the flat."""
+    beneath = flat[(views == np.fmax.reduce(views, axis=None)).any(axis=0)]
+    return beneath.size > 8 and bool(beneath.std() > 0.005 * beneath.mean() + 1)
+
+
 def are_defects(flat: np.ndarray, ceiling: float) -> bool:
     """Whether a flat's saturated pixels are stuck or masked, since no other comes near them."""
     others = flat[flat < ceiling]

@@ -52,8 +52,12 @@ def lit_in_projections(views: np.ndarray, kind: str) -> Lit:
         views = np.exp(np.minimum(-views, 3))
     views = np.nan_to_num(views, posinf=0, neginf=0)
     if kind != "counts":  # A shadow divided by a shadow is only noise.
-        rough = np.median(abs(np.diff(_some(views, 1), axis=2, append=0)), axis=(0, 1))
-        rough[-1] = rough[-2]
+        steps = np.diff(_some(views, 1), axis=2)
+        rough = np.median(abs(steps), axis=(0, 1))
+        for axis in 0, 1:  # A wall or a fringe is steep too, but alike in other views or rows.
+            if steps.shape[axis] > 1:
+                rough = np.minimum(rough, np.median(abs(np.diff(steps, axis=axis)), axis=(0, 1)))
+        rough = np.append(rough, rough[-1])
         views = views * (rough < max(0.15, 5 * np.median(rough)))
     by_row, by_column = (_brightest(views, axis) for axis in (2, 1))
     top, bottom = (_past_still_shadow(side, _BLACK) for side in (by_row, by_row[:, ::-1]))

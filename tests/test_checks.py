@@ -19,6 +19,7 @@ from tests.scans import (
     write_exchange,
     write_nxtomo,
 )
+from tests.test_tilt import balls, chords, scan_of
 from tomo4d.kernels.consistency import Trial
 from tomo4d.settings.tomography import ReconstructSettings
 from tomo4d.simulate.ellipses import Ellipse, discs, sinogram
@@ -182,3 +183,14 @@ def test_a_long_series_costs_no_more_and_is_not_tried_twice(tmp_path, monkeypatc
     write_nxtomo(tmp_path / "8.nxs", counts(2 * SPARSE, rows=1), SPARSE)
     with pytest.raises(tomo4d.InputError, match=r"8\.nxs"):
         planned(tmp_path / "*.nxs")
+
+
+@pytest.mark.parametrize("turned", [True, False])
+def test_grains_that_fit_a_slice_either_way_still_show_the_axis(tmp_path, turned):
+    views = chords(balls(96, 64, count=60), SPARSE[::2], 96, 64, 0, 33)
+    scan = scan_of(tmp_path / "s.nxs", views.mT if turned else views, SPARSE[::2], seed=0)
+    if turned:
+        with pytest.raises(tomo4d.InputError, match="--axis horizontal"):
+            planned(scan)
+    else:
+        assert "agree with each other" in planned(scan).series.scans[0].notes[-1]

@@ -6,8 +6,20 @@ import tifffile
 from scipy import ndimage
 
 import tomo4d
-from tests.scans import DARK, DATA, FLAT, manifest, needs_data, rebuilt, stored, write_nxtomo
+from tests.scans import (
+    DARK,
+    DATA,
+    FLAT,
+    manifest,
+    needs_data,
+    opened,
+    rebuilt,
+    stored,
+    write_nxtomo,
+)
 from tomo4d.kernels.corrections.tilt import upright
+from tomo4d.tasks.survey import series_tilt
+from tomo4d.tasks.trial import Sampler
 
 DEGREES = np.arange(0, 180, 1.5)
 
@@ -148,3 +160,27 @@ def test_the_rotation_is_that_of_a_plane_wave(seed):
     assert found[..., 8:-8] == pytest.approx(
         np.cos(down * z + across * u)[12:-12, :, 8:-8], abs=0.02
     )
+
+
+def surveyed(folder, views, degrees, seed=0):
+    """The tilt in degrees, and the centre."""
+    (scan,) = opened(scan_of(folder / "s.nxs", views, degrees, seed))
+    found = Sampler(folder).survey(scan, range(len(degrees)))
+    return np.degrees(np.arctan(series_tilt([found], views.shape[1:]))), found["center"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "views", "tilt", "seed"),
+    [(16, 256, 20, 2, 0), (16, 256, 90, 5, 2), (48, 96, 40, -15, 1)],
+)
+def test_a_steep_tilt_or_a_low_detector(tmp_path, rows, columns, views, tilt, seed):
+    degrees, center = np.arange(views) * 180 / views, columns / 2 + 2
+    images = chords(balls(rows, columns, seed), degrees, rows, columns, tilt, center)
+    assert surveyed(tmp_path, images, degrees) == pytest.approx((tilt, center), abs=0.3)
+
+
+@pytest.mark.parametrize("seed", [24, 33])
+def test_sparse_views_that_match_by_chance_give_no_tilt(tmp_path, seed):
+    degrees = np.arange(12) * 14.0
+    views = chords(balls(16, 128, seed, count=6), degrees, 16, 128, 0, 66)
+    assert surveyed(tmp_path, views, degrees)[0] == 0

@@ -93,6 +93,7 @@ class Trial:
         self._bends = np.gradient(sinograms, axis=2) @ self._weights
         self._white = np.random.default_rng(0).normal(size=(1, count, columns)) @ self._weights
         level = projection_noise(_varying(sinograms), angles)
+        self.row_noise = level / np.sqrt(columns)  # of a row's mean
         self.noise = max(level * _rms(self._white), 1e-3 * _rms(self.slopes), 1e-6)
         self.varying = _varying(self.slopes)
         self.variation = max(_rms(self.varying), 1e-9)
@@ -151,6 +152,12 @@ class Trial:
         around[..., 1::2] *= np.float32(np.sign(cosines))
         covariance = np.tensordot(around, np.float32(across), 1).swapaxes(1, 2)
         return covariance.reshape(len(angles) * self._weights.shape[1], -1)
+
+
+def change_of_row_sums(sinograms: np.ndarray) -> float:
+    """Per column, and beyond what the beam does to all rows. A turn about the vertical gives none."""
+    means = sinograms.mean(axis=2)
+    return _rms(_varying(means - means.mean(axis=0)))
 
 
 def _overhang(sinograms: np.ndarray, noise: float) -> float:

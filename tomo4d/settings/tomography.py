@@ -141,7 +141,7 @@ class SliceSettings(ScanSettings):
     remove_zingers: bool = Field(True, description="Remove bright spots that last one projection.")
     remove_stripes: bool = Field(True, description="Remove the stripes that reconstruct as rings.")
     level_air: bool = Field(True, description="Bring the air beside the sample to zero.")
-    tilt: Annotated[Annotated[float, Field(ge=-10, le=10)] | None, OrAuto] = Field(
+    tilt: Annotated[Annotated[float, Field(ge=-20, le=20)] | None, OrAuto] = Field(
         None,
         description=(
             "The axis's tilt in degrees, positive if its column rises with the row. By default it"

@@ -7,7 +7,7 @@ import numpy as np
 
 from tomo4d.io.scans.scan import Images
 from tomo4d.kernels.angles import missing_wedge
-from tomo4d.kernels.consistency import Fit, Trial
+from tomo4d.kernels.consistency import Fit, Trial, change_of_row_sums
 from tomo4d.kernels.shifts import moved
 from tomo4d.tasks.trial import FEWEST_VIEWS, MOST_VIEWS, TrialViews
 
@@ -166,21 +166,28 @@ def _scrambled(views: TrialViews, option: str) -> str | None:
 
 def horizontal_axis(views: TrialViews) -> str | None:
     scan, trial = views.scan, views.trial
-    # A row across a vertical axis keeps its sum while the sample turns, or follows the beam.
-    sums = trial.sinograms.mean(axis=2)
-    sums = sums - sums.mean(axis=0)
-    uneven = sums.std(axis=1).mean() > max(trial.noise, 0.003)
-    if scan.projections.shape[0] < 16 or not (views.fit.poor or (uneven and not views.fit.telling)):
+    change, noise = change_of_row_sums(trial.sinograms), trial.row_noise
+    if scan.projections.shape[0] < 16 or not (views.fit.poor or change > max(3 * noise, 0.003)):
         return None
     turned = views.of(
         **{role: getattr(scan, role).transposed() for role in ("projections", "flats", "darks")}
     )
     upright = views.best.share if trial.variation > 0.1 * turned.trial.variation else 1
-    if (
-        turned.fit.telling
-        and turned.fit.unexplained < _CONVINCING
+    fits_better = (
+        (views.fit.poor or not views.fit.telling)
+        and turned.fit.telling
         and turned.fit.share < upright / 2.5
-    ):
+    )
+    # Grains that pass through the rows can fit a slice by chance, but not keep the rows' sums.
+    change_turned = change_of_row_sums(turned.trial.sinograms)
+    keeps_sums = (
+        change > 3 * max(noise, change_turned)
+        and change_turned < max(1.5 * turned.trial.row_noise, 0.1 * change)
+        and min(views.fit.variation / views.fit.noise, turned.fit.variation / turned.fit.noise)
+        > 1.2
+        and turned.fit.unexplained < views.fit.unexplained
+    )
+    if (fits_better or keeps_sums) and turned.fit.unexplained < _CONVINCING:
         return (
             "They fit if the rotation axis is horizontal in the images, and not if it is vertical."
             " Swap rows and columns with --axis horizontal, or leave that out if you gave it."

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tomo4d.kernels import center, center_series
+from tomo4d.kernels.consistency import change_of_row_sums
 from tomo4d.kernels.corrections import tilt_search
 from tomo4d.kernels.corrections.chain import Corrections
 from tomo4d.kernels.corrections.field_of_view import inspect_edges
@@ -18,9 +19,11 @@ from tomo4d.kernels.noise import projection_noise
 from tomo4d.tasks.blocks import Done
 from tomo4d.tasks.exposure import Exposure
 
-VERSION = 4
+VERSION = 5
 _BANDS, _BAND_ROWS = 7, 4
 _PRECISE = 0.1  # columns
+_CERTAIN_TILT = np.radians(0.1)  # a fit with a smaller error needs no confirming
+_POOLING_GAIN = 1.5  # the most by which many time points divide the error of a tilt
 _MOST_BLANK = 0.3  # of the views that are matched
 
 
@@ -83,15 +86,18 @@ def survey(views: Exposure, angles: np.ndarray, held: np.ndarray) -> Done:
             return survey(views.select(lit), angles[held[lit]], np.arange(len(lit)))
     found = _find_center(by_band, angles, held)
     tilt = _find_tilt(views, corrections, found)
-    if slope := tilt.slope(shape):
-        by_band = band_sinograms(views, rows, replace(corrections, tilt=slope), tilt.center)[0]
-        found = _find_center(by_band, angles, held)
+    if slope := tilt._replace(error=tilt.error / _POOLING_GAIN).slope(shape):
+        turned = band_sinograms(views, rows, replace(corrections, tilt=slope), tilt.center)[0]
+        if not _confirmed(tilt, by_band, turned):
+            tilt = tilt._replace(angle=0.0)  # Sparse views matched by chance.
+        elif tilt.slope(shape):
+            by_band, found = turned, _find_center(turned, angles, held)
     sinograms = np.concatenate(by_band)
     edges = inspect_edges(by_band, sample_seen=bool(np.isfinite(found.error)))
     trusted = np.isfinite(found.error) and faults["blank"] < 0.1
     column = found.center + views.lit.columns.start
     result: dict[str, Any] = {"center": column, "error": found.error if trusted else None}
-    result |= {"tilt": slope, "unusable": sum(faults.values()), **edges._asdict()}
+    result |= {"unusable": sum(faults.values()), **edges._asdict()}
     result["tilt_fit"] = tilt[:2] if trusted and np.isfinite(tilt.error) else None
     brightest = -np.median(np.quantile(sinograms, 0.05, axis=(0, 2)))
     result["beam"] = 1.0 if corrections.logarithmic else float(np.exp(brightest))
@@ -123,17 +129,20 @@ def _find_tilt(
     picks, weights = tilt_search.facing_views(views.angles)
     rows, facing = np.asarray(lit), views.select(picks)
     whole = corrections.sinograms(corrections.clean(facing.read(rows), np)[0], rows, 0)
-    if not np.isfinite(
-        found.error
-    ):  # A tilt parts the rows that should match, but not broad bands.
-        broad = np.stack([part.mean(axis=0) for part in np.array_split(whole, 3)])
-        found = center.find_center(broad, facing.angles)
-    if not np.isfinite(found.error):
-        return tilt_search.Tilt()
     pair = (weights.astype(np.float32) @ whole).swapaxes(0, 1)
-    tilt = tilt_search.find_tilt(pair, found.center)
+    tilt = tilt_search.find_tilt(pair, found.center if np.isfinite(found.error) else None)
     off_middle = (lit.start + lit.stop - views.images.shape[0]) / 2
     return tilt._replace(center=tilt.center - off_middle * float(np.tan(tilt.angle)))
+
+
+def _confirmed(tilt: tilt_search.Tilt, by_band: list[np.ndarray], turned: list[np.ndarray]) -> bool:
+    """Across the true axis, rows keep their sums. The weaker a fit, the more it must steady them."""
+    before, after = (
+        change_of_row_sums(np.stack([band.mean(axis=0) for band in found]))
+        for found in (by_band, turned)
+    )
+    allowed = 1.1 if abs(tilt.angle) > 10 * tilt.error else 0.85
+    return tilt.error < _CERTAIN_TILT or after < allowed * before
 
 
 def _shows_sample(sinograms: np.ndarray, angles: np.ndarray) -> bool:
@@ -200,5 +209,5 @@ def series_tilt(results: list[dict[str, Any]], shape: tuple[int, int]) -> float:
     angles, errors = np.array(fits).T
     angle = np.median(angles)
     scatter = 2 * np.median(abs(angles - angle)) / np.sqrt(len(fits))
-    error = max(np.median(errors) / min(np.sqrt(len(fits)), 1.5), scatter)
+    error = max(np.median(errors) / min(np.sqrt(len(fits)), _POOLING_GAIN), scatter)
     return tilt_search.Tilt(angle, error).slope(shape)

@@ -13,8 +13,9 @@ from scipy import ndimage
 
 FEWEST_ROWS = 8
 _MATTERS = 0.2  # pixels by which the tilt moves the detector's furthest edge
-_SIGMAS = 5
-_STEEPEST = np.radians(10)
+_SIGMAS = 4
+_STEEPEST = np.radians(20)
+_ROUGH = np.radians(0.5)  # an error beyond which the fit may have started in the wrong place
 _COARSEST, _FINEST = 32, 400  # pixels along the longer side
 _TILES = 4
 _STAYING = 0.1  # how firmly the sample is held at one height, against what the views say
@@ -51,15 +52,49 @@ def facing_views(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return used, weights[:, used]
 
 
-def find_tilt(pair: np.ndarray, center: float) -> Tilt:
+def find_tilt(pair: np.ndarray, center: float | None) -> Tilt:
     """From two opposite (row, column) views of line integrals, and the axis's rough column."""
-    found = _fitted(pair, center, 0)
-    # On a low, wide detector a small tilt carries the ends out of a step's reach.
-    apart = pair.shape[1] / pair.shape[2] / 4
-    starts = [turns * apart for turns in (1, -1, 2, -2) if 2 * apart < _STEEPEST / 2]
-    if np.isfinite(found.error):
+    found = Tilt() if center is None else _fitted(pair, center, 0)
+    if found.error < _ROUGH:
         return found
-    return min([found, *(_fitted(pair, center, start) for start in starts)], key=lambda t: t.error)
+    # A steep tilt, or any on a low detector, is out of a step's reach and misleads `center` too.
+    return min(found, _fitted(pair, *_best_mirror(pair)), key=lambda tilt: tilt.error)
+
+
+def _binned(pair: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:
+    """With the factors of its rows and columns, which leave 16 of each."""
+    shape = np.array(pair.shape[1:])
+    factors = np.minimum(factor, np.maximum(shape // 16, 1))
+    rows, columns = shape // factors
+    blocks = pair[:, : rows * factors[0], : columns * factors[1]]
+    binned = blocks.reshape(2, rows, factors[0], -1).mean(axis=2)
+    return binned.reshape(2, rows, columns, -1).mean(axis=3, dtype=float), factors
+
+
+def _best_mirror(pair: np.ndarray) -> tuple[float, float]:
+    """The column and the angle, among all, of the line that best mirrors one view into the other."""
+    binned, factors = _binned(pair, max(max(pair.shape[1:]) // (2 * _COARSEST), 1))
+    detail = binned - ndimage.uniform_filter1d(binned, 9, axis=2, mode="nearest")
+    size = np.array(binned.shape[1:])
+    middle, (height, width) = (size - 1) / 2, size * factors
+    step, steepest = min(factors / [width, height]), min(_STEEPEST, 2 * height / width)
+    steps = min(int(steepest / step), _COARSEST)
+    best = (-np.inf, 0.0, 0.0)
+    for angle in np.linspace(-steepest, steepest, 2 * steps + 1):
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        turn *= factors / factors[:, None]
+        one, other, seen = (
+            ndimage.affine_transform(image, turn, middle - turn @ middle, order=1)
+            for image in (*detail, np.ones(size))
+        )
+        # A convolution along the rows is a correlation with the mirror image, at every column.
+        spectra = scipy.fft.rfft([one, other, one**2 + other**2, seen], 2 * size[1])
+        shared, power = scipy.fft.irfft((spectra[::2] * spectra[1::2]).sum(axis=1))
+        # A match counts by its share of the whole, since small overlaps match by chance.
+        scores = shared / np.sqrt((abs(power) + 1e-12) * ((one**2 + other**2).sum() + 1e-12))
+        column = middle[1] + (scores.argmax() / 2 - middle[1]) / np.cos(angle)
+        best = max(best, (scores.max(), (column + 0.5) * factors[1] - 0.5, angle))
+    return float(best[1]), float(best[2])
 
 
 def _fitted(pair: np.ndarray, center: float, start: float) -> Tilt:
@@ -67,11 +102,7 @@ def _fitted(pair: np.ndarray, center: float, start: float) -> Tilt:
     factor = 2 ** int(np.log2(max(shape.max() / _COARSEST, 1)))
     axis = np.array([start, center, 0.0])  # its angle, its column, and how far the sample has risen
     while factor and shape.max() / factor <= _FINEST:
-        factors = np.minimum(factor, np.maximum(shape // 16, 1))
-        rows, columns = shape // factors
-        blocks = pair[:, : rows * factors[0], : columns * factors[1]]
-        binned = blocks.reshape(2, rows, factors[0], -1).mean(axis=2)
-        binned = binned.reshape(2, rows, columns, -1).mean(axis=3, dtype=float)
+        binned, factors = _binned(pair, factor)
         splines = [ndimage.spline_filter(view, mode="nearest") for view in binned]
         for _ in range(8):
             step, error = _step(splines, factors, shape, axis)

@@ -66,6 +66,10 @@ def test_an_opaque_sample(tmp_path):
 def test_a_centre_that_cannot_be_found_is_asked_for(tmp_path):
     degrees, shapes = DEGREES[:100], [Ellipse(25, -10, 30, 4, 0.02, 1), Ellipse(-30, 9, 3, 3, 0.1)]
     scan = write_nxtomo(tmp_path / "s.nxs", counts(degrees, center=70, shapes=shapes), degrees)
+    found = manifest(tomo4d.reconstruct(scan, tmp_path / "in air"))["center"]
+    assert found == pytest.approx([70], abs=0.2)  # By its centre of mass.
+    shapes.append(Ellipse(30, 20, 70, 30, 0.01))
+    scan = write_nxtomo(tmp_path / "s.nxs", counts(degrees, center=70, shapes=shapes), degrees)
     with pytest.raises(tomo4d.InputError, match="give --center"):
         rebuilt(scan)
     assert "centre cannot be found" in tomo4d.inspect(scan)

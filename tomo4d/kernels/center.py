@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 
+from tomo4d.kernels.center_of_mass import center_of_mass_axis
 from tomo4d.kernels.detector import filtered, gaussian
 
 SURE_WITHIN = 0.5  # pixels
@@ -72,6 +73,15 @@ def find_center(
 
     If `sinograms` has only the projections of `views_needed`, pass those as `held`.
     """
+    matched = _by_matching(sinograms, angles, held)
+    if matched.sure or not sinograms.size:
+        return matched
+    # Fine texture looks different from one sparse view to the next.
+    weighed = center_of_mass_axis(sinograms, angles if held is None else angles[held])
+    return Estimate(*weighed) if weighed and weighed[1] <= SURE_WITHIN else matched
+
+
+def _by_matching(sinograms: np.ndarray, angles: np.ndarray, held: np.ndarray | None) -> Estimate:
     columns = sinograms.shape[2]
     unknown = Estimate((columns - 1) / 2, np.inf)
     if len(angles) < 2 or columns < 8:

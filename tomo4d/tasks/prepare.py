@@ -130,6 +130,8 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
             unpack(run, part, series.chosen)
         results = dict(zip(numbers, run.runner.run("center", blocks), strict=True))
         part.alignments = _pooled(run, part, results)
+        if run.reference and part is run.volumes:
+            _borrow_center(part, run.reference.alignments[0])
         for number, found in part.alignments.items():
             if found.tilt:
                 scan = series.frames[number].scan
@@ -139,6 +141,13 @@ def find_axis(run: Run, only_chosen: bool = False) -> None:
         # A look at a scan must go on, to show what is wrong, and so must a watch over a series.
         refusing = run.settings.check and not (only_chosen or run.growing)
         findings.describe(run, part, results, beams, refusing)
+
+
+def _borrow_center(part: Progress, reference: survey.Alignment) -> None:
+    """Few views of a wide, textured sample show no axis, but it seldom moves between scans."""
+    for number, found in part.alignments.items():
+        if found.error == np.inf and reference.sure:
+            part.alignments[number] = replace(found, center=reference.center, error=1.0)
 
 
 def _pooled(run: Run, part: Progress, results: dict[int, dict]) -> dict[int, survey.Alignment]:

@@ -168,3 +168,11 @@ def test_unscanned_slices_are_not_scored_as_mistakes(tmp_path):
     )
     scores = tomo4d.evaluate(refine_job(settings, with_unlit_slices), labels)
     assert [row["wrong_voxels"] for row in scores.values()] == [0, 0]
+
+
+def test_fewer_time_points_are_not_called_another_scan(tmp_path):
+    files = [saved(tmp_path / f"t{t}.npy", GREY[t]) for t in range(3)]
+    settings = {"out": tmp_path / "out", "classes": 2}
+    segment_job(SegmentSettings.checked({"volumes": files, **settings}), only("import"))
+    with pytest.raises(tomo4d.InputError, match=r"also holds time points from .*t2\.npy"):
+        segment_job(SegmentSettings.checked({"volumes": files[:2], **settings}), only())

@@ -92,14 +92,13 @@ def keeping_earlier(out: Path, certainly: bool = False) -> Iterator[None]:
             shutil.copyfile(file, partial)
     what = ["model"] * any(file.suffix == ".safetensors" for file in kept)
     what += ["tables"] * any(file.suffix == ".csv" for file in kept) + ["run.json"]
-    said = f"The earlier {_and(what)} {'are' if what[1:] else 'is'} kept in {folder}."
-    if certainly:
-        log.info(said)
+    if certainly:  # A refusal may yet take the copy back.
+        log.info("The earlier %s will be kept in %s.", _and(what), folder)
     yield
     if certainly:
         return
     if any(not (f.exists() and filecmp.cmp(f, copies[f], shallow=False)) for f in kept):
-        log.info(said)
+        log.info("The earlier %s %s kept in %s.", _and(what), "are" if what[1:] else "is", folder)
     else:
         remove(folder if numbers or files_in(folder.parent) != files_in(folder) else folder.parent)
 

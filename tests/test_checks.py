@@ -194,3 +194,12 @@ def test_grains_that_fit_a_slice_either_way_still_show_the_axis(tmp_path, turned
             planned(scan)
     else:
         assert "agree with each other" in planned(scan).series.scans[0].notes[-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stripes_that_drift_down_the_beam_are_no_horizontal_axis(tmp_path, seed):
+    degrees = SPARSE[::2]
+    stripes = 0.05 * np.sin((np.arange(64) + np.linspace(0, 12, len(degrees))[:, None]) / 2)
+    views = chords(balls(64, 64, seed, count=5), degrees, 64, 64, 0, 33) + stripes[..., None]
+    plan = planned(scan_of(tmp_path / "s.nxs", views, degrees, seed))
+    assert "trial slice" in plan.series.scans[0].notes[-1]

@@ -186,6 +186,8 @@ def horizontal_axis(views: TrialViews) -> str | None:
         and min(views.fit.variation / views.fit.noise, turned.fit.variation / turned.fit.noise)
         > 1.2
         and turned.fit.unexplained < views.fit.unexplained
+        # A monochromator's stripes change the sums too, but alike along the whole row.
+        and _change_within_rows(trial) > 0.75 * change
     )
     if (fits_better or keeps_sums) and turned.fit.unexplained < _CONVINCING:
         return (
@@ -193,6 +195,12 @@ def horizontal_axis(views: TrialViews) -> str | None:
             " Swap rows and columns with --axis horizontal, or leave that out if you gave it."
         )
     return None
+
+
+def _change_within_rows(trial: Trial) -> float:
+    """From view to view, beyond the noise and the rows' means."""
+    rows = trial.sinograms - trial.sinograms.mean(axis=2, keepdims=True)
+    return float(np.sqrt(max(rows.var(axis=1).mean() - trial.row_noise**2 * rows.shape[2], 0)))
 
 
 def wrong_values(views: TrialViews) -> str | None:

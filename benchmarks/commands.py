@@ -34,7 +34,7 @@ def cases(pin, done):
     return [
         ("inspect", scan, {"out": None}),
         ("preview", scan, {}),
-        ("reconstruct", scan, {}),
+        ("reconstruct", scan, {"method": "fbp"}),
         ("run", scan, {"reference": reference, "model": model}),
         ("train", done / "reference.ome.zarr", painted),
         ("segment", volumes, {"model": model}),

@@ -7,6 +7,7 @@ from skimage.transform import radon
 
 import tomo4d
 from tests.scans import manifest, stored, write_exchange
+from tomo4d.kernels.center import find_center
 from tomo4d.kernels.grey_levels import label_by_level
 from tomo4d.kernels.methods import Method, Views, choose_smoothing
 from tomo4d.kernels.metrics import psnr
@@ -110,3 +111,21 @@ def test_a_small_streaky_part_is_a_class_of_its_own():
     found = label_by_level(np.float32([0, 1, 7])[true] + grain, 3)
     assert np.mean(found == true) > 0.99
     assert np.mean(found[true == 2] == 2) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_axis_is_found_from_few_views_of_a_texture(seed):
+    sinograms, angles, center = scanned(foam(seed, 1), half_turn(9))
+    found = find_center(np.pad(sinograms, [(0, 0), (0, 0), (7, 0)]) + 0.1, angles)
+    assert found.sure
+    assert found.center == pytest.approx(center + 7, abs=0.2)
+
+
+def test_few_views_of_a_wide_texture_take_the_references_axis(tmp_path):
+    volume, paths = foam(1, 2), []
+    for count in 9, 200:
+        seen = scanned(volume, half_turn(count)).sinograms[..., 10:-14]
+        counts = np.float32(100 + 9900 * np.exp(-seen)).swapaxes(0, 1)
+        paths.append(write_exchange(tmp_path / f"{count}.h5", counts, half_turn(count)))
+    said = manifest(tomo4d.reconstruct(paths[0], tmp_path / "out", reference=paths[1]))
+    assert (said["center"], said["center_sure"]) == (pytest.approx([22], abs=0.2), [False])

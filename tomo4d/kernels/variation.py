@@ -25,8 +25,8 @@ HALO = 4  # slices on each side of a slab; further ones barely change it
 
 # Weights are in units of the backprojected noise, and grey levels in units of a voxel's noise.
 _PULL, _FIRST_PULL = 3.0, 0.04
-_EDGE, _CHANGE, _FLAT = 12.0, 0.1, 0.02
-_LOST, _KEPT = 0.83, 0.94  # shares of the guide's local contrast, for no trust and for full trust
+_EDGE, _CHANGE, _FLAT = 12.0, 0.06, 0.02
+_LOST, _KEPT = 0.85, 0.95  # shares of the guide's local contrast, for no trust and for full trust
 _GUIDED_STRENGTH = 0.8  # of the strength without a guide, which leaves more to be smoothed
 _REWEIGH_EVERY = 5
 _STRETCH = 3.5  # voxels; a shorter one follows the noise
@@ -195,7 +195,6 @@ def _reweigh(
             kept = _summed_in_plane((steps * own).sum(axis=0)) + flat
             kept /= _summed_in_plane((own * own).sum(axis=0)) + flat
             trust[z] = ((kept - _LOST) / (_KEPT - _LOST)).clip(0, 1)
-            steps -= trust[z] * own
         limit[z] = most * _EDGE * grain / (_EDGE * grain + xp.sqrt((steps * steps).sum(axis=0)))
 
 

@@ -19,6 +19,12 @@ def pytest_xdist_auto_num_workers():
     return os.process_cpu_count() + 1
 
 
+def pytest_collection_modifyitems(items):
+    """The files that start servers are the longest, and would otherwise end the run on one core."""
+    longest = "test_serve", "test_slurm", "test_engines", "test_command_line"
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 @pytest.fixture(scope="session")
 def clean(tmp_path_factory):
     """The volume from the plainest file of the default sample."""

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from typing import get_args
 
 import hdf5plugin
@@ -262,7 +263,9 @@ def test_an_interrupted_run_resumes_to_the_same_result(pin, labelled, tmp_path, 
     settings = pin_settings(pin, tmp_path) | {"steps": STEPS}
     line = [sys.executable, "-m", "tomo4d", "run", settings["scans"]]
     line += [f"--{name}={settings[name]}" for name in ("reference", "labels", "steps", "out")]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+    # A test run in a shell's background ignores Ctrl-C, and its children would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         next(said for said in process.stderr if said.startswith("reconstruct:"))
         process.send_signal(how)
         last = process.stderr.read()

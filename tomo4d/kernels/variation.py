@@ -26,7 +26,7 @@ HALO = 4  # slices on each side of a slab; further ones barely change it
 # Weights are in units of the backprojected noise, and grey levels in units of a voxel's noise.
 _PULL, _FIRST_PULL = 3.0, 0.04
 _EDGE, _CHANGE, _FLAT = 12.0, 0.06, 0.02
-_LOST, _KEPT = 0.85, 0.95  # shares of the guide's local contrast, for no trust and for full trust
+_LOST, _KEPT = 0.83, 0.94  # shares of the guide's local contrast, for no trust and for full trust
 _GUIDED_STRENGTH = 0.8  # of the strength without a guide, which leaves more to be smoothed
 _REWEIGH_EVERY = 5
 _STRETCH = 3.5  # voxels; a shorter one follows the noise

@@ -114,7 +114,9 @@ def start_up(folder):
     seconds = best_time(lambda: command("--help"))
     report("tomo4d --help", f"{seconds:.2f} s", "under 0.5 s", seconds < 0.5)
     if TOOTH.exists():
-        seconds = [command("reconstruct", TOOTH, "-o", folder / out) for out in "12"][1]
+        seconds = [
+            command("reconstruct", TOOTH, "--method=fbp", "-o", folder / out) for out in "12"
+        ][1]
         report("reconstruct the tooth scan", f"{seconds:.1f} s", "at most 3 s", seconds <= 3)
 
 
